@@ -1,0 +1,1 @@
+"""File formats. Each reader gives a frame that `omics_pymc.tables` then checks."""

@@ -1,0 +1,168 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from omics_pymc.errors import InputError
+from omics_pymc.formulas import Design
+
+
+@pytest.fixture
+def cells():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "Group": ["Pre", "Post"] * 12,
+            "body site": ["gut", "gut", "skin", "skin", "tongue", "tongue"] * 4,
+            "x": rng.uniform(1, 5, 24),
+            "z": rng.normal(size=24),
+            "dose": [0, 5, 10] * 8,
+            "donor": np.repeat([3, 1, 2, 10], 6),
+        },
+        index=[f"c{i}" for i in range(24)],
+    )
+
+
+def design(formula, table):
+    return Design.from_formula(formula, table, "cells")
+
+
+def test_matrix_is_the_one_written_by_hand(cells):
+    found = design("~ Group * x + log(x)", cells)
+    pre = (cells.Group == "Pre").to_numpy(float)
+    assert found.terms == ("Intercept", "Group[Pre]", "x", "Group[Pre]:x", "log(x)")
+    assert found.term_references == ("", "Post", "", "Post", "")
+    assert_allclose(found.matrix.T, [np.ones(24), pre, cells.x, pre * cells.x, np.log(cells.x)])
+    assert_allclose(found.centre[:3], [0, 0.5, cells.x.mean()])
+    assert_allclose(found.scale[:3], [1, 1, 2 * cells.x.std(ddof=0)])
+    assert found.columns == ("Group", "x")
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms"),
+    [
+        ("~ 1", ("Intercept",)),
+        ("x", ("Intercept", "x")),
+        ("~ 0 + Group", ("Group[Post]", "Group[Pre]")),
+        ("~ x - 1", ("x",)),
+        ("~ 0 + (1 | donor)", ()),
+        ("~ `body site`", ("Intercept", "body site[skin]", "body site[tongue]")),
+        ("~ C(dose)", ("Intercept", "dose[5]", "dose[10]")),
+        ("~ T(dose, 10)", ("Intercept", "dose[0]", "dose[5]")),
+        ("~ (x + z) ** 2", ("Intercept", "x", "z", "x:z")),
+        ("~ I(x ** 2) + np.log(x)", ("Intercept", "I(x ** 2)", "np.log(x)")),
+        ("~ Group / x", ("Intercept", "Group[Pre]", "Group[Post]:x", "Group[Pre]:x")),
+    ],
+)
+def test_terms_are_named(cells, formula, terms):
+    found = design(formula, cells)
+    assert found.terms == terms
+    assert found.matrix.shape == (24, len(terms))
+    assert found.has_intercept == ("Intercept" in terms)
+
+
+@pytest.mark.parametrize("formula", ["~ T(Group, 'Pre')", "~ C(Group, Treatment('Pre'))", None])
+def test_reference_level_is_the_users(cells, formula):
+    if formula is None:
+        cells["Group"] = pd.Categorical(cells.Group, ["unused", "Pre", "Post"])
+    found = design(formula or "~ Group", cells)
+    assert found.terms == ("Intercept", "Group[Post]")
+    assert found.references == {"Group": "Pre"}
+    assert_array_equal(found.matrix[:, 1], cells.Group == "Post")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "~ bs(x, df=5) + scale(z)",
+        "~ cr(x, df=3) + poly(z, 2)",
+        "~ T(Group, 'Pre') * `body site` + S(dose):x",
+        "~ (Group + C(dose)) * z + (bs(x, df=3) | donor)",
+    ],
+)
+def test_transform_keeps_levels_and_knots(cells, formula):
+    trained = pickle.loads(pickle.dumps(design(formula, cells)))  # as workers receive it
+    assert_allclose(trained.transform(cells.iloc[[7, 1]]).matrix, trained.matrix[[7, 1]])
+
+
+def test_group_terms(cells):
+    found = design("~ Group + (Group + x | donor) + (1 | donor:Group)", cells)
+    names = ["1|donor", "Group[Pre]|donor", "x|donor", "1|donor:Group"]
+    assert [term.name for term in found.groups] == names
+    intercept, step, slope, nested = found.groups
+    assert_array_equal(np.array(intercept.levels)[intercept.index], cells.donor.astype(str))
+    assert_array_equal(intercept.values, 1)
+    assert_array_equal(step.values, cells.Group == "Pre")
+    assert_array_equal(slope.values, cells.x)
+    assert nested.levels[nested.index[0]] == "3:Pre"
+
+
+def test_new_groups_are_appended_or_left_out(cells):
+    trained = design("~ x + (z | donor)", cells)
+    term = trained.transform(pd.DataFrame({"x": 1, "z": 2, "donor": [0.0, 3.0]})).groups[0]
+    assert term.levels == (*trained.groups[0].levels, "0")
+    assert [term.levels[i] for i in term.index] == ["0", "3"]
+    assert trained.transform(pd.DataFrame({"x": [1]}), groups=False).groups == ()
+
+
+def test_memory_does_not_grow_with_the_number_of_groups():
+    n = 100_000
+    table = pd.DataFrame({"x": np.linspace(0, 1, n), "donor": np.arange(n) // 20})
+    tracemalloc.start()
+    found = design("~ x + (x | donor)", table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(found.groups[1].levels) == 5000
+    assert peak < 50e6  # a dense indicator matrix would take 4 GB
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("~ group", "no column 'group'.*Did you mean 'Group'"),
+        ("~ (1 | patient)", "no column 'patient'"),
+        ("y ~ x", "left of"),
+        ("~ body site", "backticks"),
+        ("~ `body site", "not closed"),
+        ("~ x )", "out of place"),
+        ("~ x +", "Cannot read"),
+        ("~ x ** 2", r"I\(x \*\* 2\)"),
+        ("~ Group[Pre]", "reference level"),
+        ("~ x + I(2 * x + 1)", "collinear.*determined by.*'x'"),
+        ("~ log(dose)", "not finite.*'c0'"),
+        ("~ T(Group, 'pre')", "reference"),
+        ("~ bs(x)", "df"),
+        ("~ bs(x, 100000000)", "up to 50"),
+        ("~ I(x + 9 ** 9 ** 9 ** 9)", "Cannot evaluate"),
+        ("~ " + "*".join("abcdefghijklmnopqrstuvwxyz"), "too many"),
+        ("~ np.load('f')", "cannot call 'np.load'"),
+        ("~ I(log.__class__(x))", "cannot call"),
+        ("~ (1 | C(open('f')))", "Groups must be a column"),
+        ("~ offset(x)", "cannot call 'offset'"),
+    ],
+)
+def test_bad_formulas_are_explained(cells, formula, message):
+    with pytest.raises(InputError, match=message):
+        design(formula, cells)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([np.nan, *range(23)], "missing values.*row 'c0', column 'v'"),
+        (["unknown", *map(str, range(23))], "mixes numbers with text: 'unknown'"),
+        (["a"] * 24, "every row"),
+        ([0.1] * 24, "'v' is constant"),
+    ],
+)
+def test_bad_covariates_are_explained(cells, values, message):
+    with pytest.raises(InputError, match=message):
+        design("~ v", cells.assign(v=values))
+
+
+def test_a_new_level_of_a_common_factor_is_refused(cells):
+    with pytest.raises(InputError, match=r"not fitted to: 'Mid'.*'Post', 'Pre'"):
+        design("~ Group", cells).transform(pd.DataFrame({"Group": ["Mid"]}))
