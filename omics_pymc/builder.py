@@ -1,0 +1,120 @@
+"""The base class of models: a few hooks that describe one, and ``fit`` to sample it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from omics_pymc.errors import InputError, listing
+from omics_pymc.fit import Fit, Run
+from omics_pymc.metropolis.moves import Block, Slide
+from omics_pymc.sampling.layout import Layout
+from omics_pymc.sampling.rounds import Chains, sample
+from omics_pymc.sampling.settings import Settings
+
+
+class ModelBuilder[F: Fit](ABC):
+    """Checked data and options, from which a PyMC model is built and fitted.
+
+    A subclass writes ``build``, ``result`` and ``arguments``. The other hooks only make sampling
+    faster: every sampler takes its density from the model that ``build`` returns. Neither
+    building nor fitting changes the builder.
+    """
+
+    samplers: ClassVar[tuple[str, ...]] = ("nuts", "metropolis")
+
+    @abstractmethod
+    def build(self) -> pm.Model:
+        """Build a plain PyMC model, with named dims."""
+
+    @abstractmethod
+    def result(self, idata: xr.DataTree, run: Run) -> F:
+        """Wrap new draws in a fit, adding variables to the posterior if need be."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, object]:
+        """Return the constructor keywords that rebuild this builder when a fit is loaded.
+
+        They may be DataFrames, arrays, JSON values and dataclasses, nested in any way.
+        """
+
+    def start(self, model: pm.Model) -> dict[str, np.ndarray]:
+        """Return initial values of free variables, by name and on their own scale."""
+        return {}
+
+    def moves(self, model: pm.Model) -> Sequence[Block | Slide] | None:
+        """Return the Metropolis scheme; None is one joint block, started at the Laplace fit.
+
+        Variables that no block covers get blocks of their own.
+        """
+        return None
+
+    def default_sampler(self) -> str:
+        """Name the sampler that serves this model best."""
+        return "nuts"
+
+    def nuts_options(self) -> dict[str, Any]:
+        """Return keywords for ``nutpie.sample``, such as ``target_accept`` or a default ``tune``."""
+        return {}
+
+    def fit(
+        self,
+        sampler: str | None = None,
+        draws: int | None = None,
+        tune: int | None = None,
+        chains: int = 4,
+        cores: int | None = None,
+        random_seed: int | np.random.Generator | None = None,
+        progressbar: bool = True,
+        *,
+        max_seconds: float | None = None,
+    ) -> F:
+        """Sample the posterior.
+
+        Ctrl-C stops sampling and returns the draws so far, in a fit that is not ``converged``.
+
+        Parameters
+        ----------
+        sampler : str, optional
+            One of ``samplers``. By default, the one that serves this model best.
+        draws : int, optional
+            Draws in each chain. By default the chains go on until they converge, for at most
+            20,000 NUTS draws (fewer in very wide models) or 200,000 Metropolis sweeps.
+        tune : int, optional
+            Steps of tuning in each chain. The default suits the sampler and the model.
+        chains : int
+        cores : int, optional
+            By default, all of them. The draws do not depend on it.
+        random_seed : int or Generator, optional
+            The seed that was used is ``fit.run.seed``.
+        progressbar : bool
+        max_seconds : float, optional
+            Wall-clock limit on sampling: by default 20 minutes, or none if ``draws`` is given.
+
+        Raises
+        ------
+        InputError
+            If an argument is not valid.
+        """
+        sampler = self.default_sampler() if sampler is None else sampler
+        if sampler not in self.samplers:
+            raise InputError(f"sampler is {sampler!r}. Choose from {listing(self.samplers)}.")
+        settings = Settings.checked(
+            sampler, draws, tune, chains, cores, random_seed, progressbar, max_seconds
+        )
+        model = self.build()
+        if discrete := [model.values_to_rvs[value].name for value in model.discrete_value_vars]:
+            raise InputError(
+                f"fit() samples continuous variables only, and the model has {listing(discrete)}. "
+                "Sum them out, or pass build() to pm.sample."
+            )
+        layout = Layout.of(model, self.start(model))
+        return self.result(*sample(model, layout, self._chains(model, layout, settings), settings))
+
+    def _chains(self, model: pm.Model, layout: Layout, settings: Settings) -> Chains:
+        from omics_pymc.sampling.nuts import NutsChains  # only this sampler pays for nutpie
+
+        return NutsChains(model, layout, settings, self.nuts_options())

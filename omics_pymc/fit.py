@@ -1,0 +1,199 @@
+"""The result of sampling: draws, how they were made, and whether to trust them."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from omics_pymc.diagnostics import MAX_R_HAT, MIN_ESS, Convergence, diagnose
+from omics_pymc.errors import InputError
+from omics_pymc.sampling.posterior import summary_safe
+
+if TYPE_CHECKING:
+    from omics_pymc.builder import ModelBuilder
+
+MAX_PARETO_K = 0.7
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a fit's draws were made.
+
+    Attributes
+    ----------
+    sampler : str
+    seed : int
+        Repeats the fit when passed as ``random_seed``, whether or not one was given.
+    sampled : tuple of str
+        The model's free variables.
+    chains, tune, draws, thin : int
+        Each chain kept ``draws`` draws, one in every ``thin``, after ``tune`` steps of tuning.
+    sampling_seconds : float
+        CPU seconds of initialisation, tuning and drawing over all chains, without compiling.
+    convergence : Convergence
+        The worst R-hat and bulk ESS among the free variables and Deterministics.
+    interrupted, out_of_time : bool
+        Whether the user, or the time limit, cut the run short.
+    tuned : bool
+        False if it was cut short while still tuning, so that the draws are not the posterior's.
+    divergences : int
+        Of NUTS, among the kept draws.
+    pareto_k : float or None
+        Of the Laplace approximation's importance weights.
+    """
+
+    sampler: str
+    seed: int
+    sampled: tuple[str, ...]
+    chains: int
+    tune: int
+    draws: int
+    thin: int
+    sampling_seconds: float
+    convergence: Convergence
+    interrupted: bool = False
+    out_of_time: bool = False
+    tuned: bool = True
+    divergences: int = 0
+    pareto_k: float | None = None
+
+
+class Fit:
+    """Posterior draws, with the builder and the run that made them.
+
+    Attributes
+    ----------
+    builder : ModelBuilder
+    idata : xarray.DataTree
+        For ArviZ. Its posterior holds every free variable and every Deterministic.
+    run : Run
+    """
+
+    def __init__(self, builder: "ModelBuilder[Any]", idata: xr.DataTree, run: Run) -> None:
+        self.builder = builder
+        self.idata = idata.copy()
+        self.idata["posterior"] = xr.DataTree(summary_safe(idata["posterior"].to_dataset()))
+        self.run = run
+
+    def __repr__(self) -> str:
+        run = self.run
+        return (
+            f"<{type(self).__name__}: {run.chains} chains of {run.draws:,} draws "
+            f"by {run.sampler}. {self.verdict}>"
+        )
+
+    @property
+    def converged(self) -> bool:
+        """Whether R-hat <= 1.01 and bulk ESS >= 400 throughout, in a run not cut short.
+
+        A Laplace approximation also needs a Pareto k of at most 0.7.
+        """
+        return not self._faults()
+
+    @property
+    def verdict(self) -> str:
+        """Whether the fit can be trusted, and if not why, in plain words."""
+        run, worst = self.run, self.run.convergence
+        if faults := self._faults():
+            remedy = (
+                "Fit again with sampler='metropolis' or 'nuts'"
+                if run.pareto_k is not None
+                else "Sample for longer, or try another sampler"
+            )
+            text = f"Not converged: {'; '.join(faults)}. Do not rely on these results. {remedy}."
+        elif run.pareto_k is not None:
+            text = (
+                f"The Laplace approximation is adequate: its Pareto k is {run.pareto_k:.2f} "
+                f"(at most {MAX_PARETO_K} is needed)."
+            )
+        else:
+            text = (
+                f"Converged: the chains agree (largest R-hat {worst.r_hat:.3f}) and every "
+                f"parameter has at least {worst.ess_bulk:,.0f} effective draws."
+            )
+        if run.divergences:
+            text += (
+                f" {run.divergences:,} of {run.chains * run.draws:,} transitions diverged, so part "
+                "of the posterior may have been missed; compare with sampler='metropolis'."
+            )
+        return text
+
+    @property
+    def sampling_seconds(self) -> float:
+        """CPU seconds of initialisation, tuning and drawing over all chains, without compiling."""
+        return self.run.sampling_seconds
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Tabulate ``parameter``, ``r_hat``, ``ess_bulk`` and ``ess_tail``, as ArviZ defines them.
+
+        There is a row for each entry of the posterior, except those that the model holds constant.
+        """
+        return self.mark(self._diagnostics)
+
+    def mark(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a copy of a result table, with a ``warning`` column if the fit is not sound."""
+        if self.converged:
+            return table.copy()
+        cause = "interrupted, " if self.run.interrupted else ""
+        return table.assign(warning=f"{cause}not converged")
+
+    @cached_property
+    def _diagnostics(self) -> pd.DataFrame:
+        tables = []
+        for name, draws in self.idata["posterior"].data_vars.items():
+            if not draws.size:
+                continue
+            table = pd.DataFrame(diagnose(draws.values), columns=["r_hat", "ess_bulk", "ess_tail"])
+            entries = itertools.product(*(map(str, draws[dim].values) for dim in draws.dims[2:]))
+            labels = [f"{name}[{', '.join(entry)}]" if entry else name for entry in entries]
+            table.insert(0, "parameter", labels)
+            undefined = table["ess_bulk"].isna()
+            stuck = name in self.run.sampled and undefined.all() and not self.converged
+            tables.append(table if stuck else table[~undefined])
+        return pd.concat(tables, ignore_index=True)
+
+    def _faults(self) -> list[str]:
+        run, worst = self.run, self.run.convergence
+        stage = "" if run.tuned else " while it was still tuning"
+        checks = [
+            (run.interrupted, f"the run was interrupted{stage}"),
+            (run.out_of_time, f"the run reached its time limit (max_seconds){stage}"),
+            (
+                worst.r_hat > MAX_R_HAT,
+                f"the chains disagree about {worst.r_hat_variable} "
+                f"(R-hat {worst.r_hat:.3f}, where at most {MAX_R_HAT} is needed)",
+            ),
+            (
+                worst.ess_bulk < MIN_ESS,
+                f"{worst.ess_variable} has only {np.floor(worst.ess_bulk):.0f} effective draws "
+                f"of the {MIN_ESS} needed",
+            ),
+        ]
+        if run.pareto_k is not None and not run.pareto_k <= MAX_PARETO_K:
+            poor = f"Pareto k {run.pareto_k:.2f}, where at most {MAX_PARETO_K} is needed"
+            checks.append((True, f"the Laplace approximation is poor ({poor})"))
+        return [fault for failed, fault in checks if failed]
+
+
+def interval(draws: ArrayLike, prob: float) -> dict[str, np.ndarray]:
+    """Summarise draws, along axis 0, by their median and equal-tailed interval.
+
+    Returns
+    -------
+    dict
+        ``estimate``, ``lower`` and ``upper``, each with the shape of one draw.
+
+    Raises
+    ------
+    InputError
+        If ``prob`` is not between 0 and 1.
+    """
+    if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
+        raise InputError(f"prob is {prob!r}. Give a probability between 0 and 1, such as 0.95.")
+    quantiles = np.quantile(np.asarray(draws), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
+    return dict(zip(("estimate", "lower", "upper"), quantiles, strict=True))

@@ -1,0 +1,56 @@
+"""What the Metropolis kernel knows of a problem: factors of a density, and moves on a vector."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Part of a log density.
+
+    Attributes
+    ----------
+    terms : callable
+        Maps the whole vector to a new, flat array of terms, whose sum is the factor.
+    reads : ndarray of bool
+        The positions on which it may depend.
+    """
+
+    terms: Callable[[np.ndarray], np.ndarray]
+    reads: np.ndarray
+
+
+def log_density(factors: Sequence[Factor], x: np.ndarray) -> float:
+    """Sum every term."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return float(sum(factor.terms(x).sum() for factor in factors))
+
+
+@dataclass(frozen=True)
+class Move:
+    """A block or, if it has rates, a slide.
+
+    Attributes
+    ----------
+    index : ndarray (unit, entry)
+        Positions in the vector.
+    shift, power : ndarray (unit, entry) or None
+        A slide follows ``dx/dt = shift + power * x``.
+    repeat : int
+    mean, root : ndarray (unit, entry) and (unit, entry, entry), or None
+        A first guess at a block's distribution, with the Cholesky factor of its covariance.
+    """
+
+    index: np.ndarray
+    shift: np.ndarray | None = None
+    power: np.ndarray | None = None
+    repeat: int = 1
+    mean: np.ndarray | None = None
+    root: np.ndarray | None = None
+
+    @property
+    def slides(self) -> bool:
+        """Whether this is a slide."""
+        return self.shift is not None

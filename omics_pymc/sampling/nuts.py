@@ -1,0 +1,147 @@
+"""NUTS chains from nutpie, which can be paused at the end of a round and continued."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import nutpie
+import pyarrow
+import pymc as pm
+
+from omics_pymc.diagnostics import MIN_DRAWS
+from omics_pymc.sampling.layout import Layout, jitter
+from omics_pymc.sampling.rounds import Chains
+from omics_pymc.sampling.settings import Settings
+
+_STATS = {  # nutpie's names, and ArviZ's
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+_MOST_NUMBERS = 40_000_000  # nutpie keeps every draw in memory
+_TURN = 0.25  # seconds for which a chain keeps its core
+_POLL_MS = 5
+
+
+class _Chain:
+    """One chain in a background sampler of its own, so that it can be paused alone."""
+
+    def __init__(self, compiled: Any, options: Mapping[str, Any]) -> None:
+        self._compiled, self._options = compiled, options
+        self._sampler: Any = None
+        self._ended: Any = None
+        self.steps = 0
+
+    def resume(self) -> None:
+        if self._sampler is None:
+            self._sampler = nutpie.sample(
+                self._compiled,
+                chains=1,
+                cores=1,
+                blocking=False,
+                return_raw_trace=True,
+                progress_bar=False,
+                progress_callback=self._report,
+                progress_rate=_POLL_MS,
+                **self._options,
+            )
+        elif self._ended is None:
+            self._sampler.resume()
+
+    def _report(self, chains: list[Any]) -> None:
+        self.steps = max(self.steps, chains[0].finished_draws)
+
+    def poll(self) -> None:
+        """Wait a moment for the chain's end, and raise its error if it failed."""
+        if self._ended is None:
+            with suppress(TimeoutError):
+                self._ended = self._sampler.wait(timeout=_POLL_MS / 1000).get_arrow_trace()
+                self.steps = self._ended[0][0].num_rows
+
+    def pause(self) -> None:
+        if self._ended is None:
+            self._sampler.pause()
+
+    def trace(self) -> tuple[Any, Any]:
+        """Return Arrow batches of the draws and statistics so far, tuning included."""
+        (draws,), (stats,) = self._ended or self._sampler.inspect().get_arrow_trace()
+        return draws, stats
+
+    def close(self) -> None:
+        if self._sampler is not None and self._ended is None:
+            self._sampler.cancel()
+        self._sampler = self._ended = None
+
+
+class NutsChains(Chains):
+    """Chains that take turns on the cores, so that a run cut short has draws from all of them."""
+
+    def __init__(
+        self, model: pm.Model, layout: Layout, settings: Settings, options: Mapping[str, Any]
+    ) -> None:
+        options = dict(options)
+        self.tune = settings.tune or options.get("tune", 400)
+        size = len(layout.start)
+        affordable = _MOST_NUMBERS // (size * settings.chains)
+        self.longest = settings.draws or int(np.clip(affordable, 2000, 20_000))
+        self._layout, self._cores = layout, settings.cores
+        compiled = nutpie.compile_pymc_model(model, var_names=[], jitter_rvs=set())
+        options |= {"tune": self.tune, "draws": self.longest}
+
+        def initial_point(seed: int) -> np.ndarray:  # nutpie asks again if the density is zero
+            return layout.start + jitter(size, np.random.default_rng(seed))
+
+        compiled = dataclasses.replace(compiled, initial_point_func=initial_point, dims={})
+        self._chains = [
+            _Chain(compiled, options | {"seed": int(rng.integers(2**63))})
+            for rng in settings.generators()
+        ]
+
+    def advance(self, steps: int) -> list[int]:
+        began, goal = time.process_time(), self.tune + steps
+        waiting = sorted((c for c in self._chains if c.steps < goal), key=lambda c: -c.steps)
+        running: dict[_Chain, float] = {}  # and when its turn ends
+        while waiting or running:
+            while waiting and len(running) < self._cores:
+                chain = waiting.pop()
+                chain.resume()
+                running[chain] = time.monotonic() + _TURN
+            for chain, end in list(running.items()):
+                chain.poll()
+                if chain.steps >= goal or (chain.steps and time.monotonic() > end):
+                    chain.pause()
+                    del running[chain]
+        self.seconds += time.process_time() - began
+        return [chain.steps for chain in self._chains]
+
+    def collect(self, steps: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        traces = [chain.trace() for chain in self._chains]
+        end = min(self.tune + steps, *(draws.num_rows for draws, _ in traces))
+        kept = slice(self.tune if end > self.tune else max(end - MIN_DRAWS, 0), end)
+        positions = np.empty((len(traces), kept.stop - kept.start, len(self._layout.start)))
+        for chain, (draws, _) in zip(positions, traces, strict=True):
+            for slot in self._layout.slots.values():
+                chain[:, slot.span] = _column(draws, slot.value_name)[kept]
+        stats = {
+            name: np.stack([_column(stats, column)[kept, 0] for _, stats in traces])
+            for column, name in _STATS.items()
+        }
+        return positions, stats
+
+    def close(self) -> None:
+        for chain in self._chains:
+            chain.close()
+
+
+def _column(batch: Any, name: str) -> np.ndarray:
+    """Read a column of an Arrow batch as (draw, entry)."""
+    column = pyarrow.array(batch.column(name))
+    values = column.flatten() if hasattr(column, "flatten") else column
+    return values.to_numpy(zero_copy_only=False).reshape(len(column), len(values) // len(column))
