@@ -1,0 +1,125 @@
+"""The bridge from a numba kernel to a differentiable PyTensor Op."""
+
+import copy
+import hashlib
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pytensor.tensor as pt
+from pytensor.compile import optdb
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, FunctionGraph, Op, Variable
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+
+from omics_pymc import compiled
+
+
+class KernelOp(Op):
+    """An Op whose kernel computes an array of values and their derivatives in one pass.
+
+    A subclass sets two class attributes:
+
+    ``kernel``
+        ``staticmethod`` of a numba function ``(gradient, *inputs) -> (value, *derivatives)``.
+        Every result is a new float64 array with the shape of the first input. The derivatives are
+        not read when ``gradient`` is false, so they may then be empty.
+    ``differentiable``
+        The positions of the inputs that the derivatives belong to. Such an input has the shape
+        of the value, or of its leading axes.
+
+    Calling the Op gives the value. Kernels do not check bounds, so they must check shapes.
+    """
+
+    __props__: tuple[str, ...] = ("gradient",)
+    default_output = 0
+    kernel: ClassVar[Callable[..., tuple[Any, ...]]]
+    differentiable: ClassVar[tuple[int, ...]]
+
+    def __init__(self, gradient: bool = True) -> None:
+        self.gradient = gradient
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = [pt.as_tensor(value) for value in inputs]
+        for position in self.differentiable:
+            tensors[position] = tensors[position].astype("float64")
+        count = 1 + self.gradient * len(self.differentiable)
+        outputs = [pt.tensor(dtype="float64", shape=tensors[0].type.shape) for _ in range(count)]
+        return Apply(self, tensors, outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        for output, result in zip(outputs, self.kernel(self.gradient, *inputs), strict=False):
+            output[0] = result
+
+    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
+        return [shapes[0]] * len(node.outputs)
+
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
+        gradients = [grad_not_implemented(self, k, value) for k, value in enumerate(inputs)]
+        if any(not isinstance(other.type, DisconnectedType) for other in cotangents[1:]):
+            return gradients  # no second derivatives
+        if not self.gradient:
+            outputs = self.with_gradient(True).make_node(*inputs).outputs
+        for position, derivative in zip(self.differentiable, outputs[1:], strict=True):
+            trailing = tuple(range(inputs[position].ndim, derivative.ndim))
+            gradients[position] = (cotangents[0] * derivative).sum(trailing)
+        return gradients
+
+    def with_gradient(self, gradient: bool) -> "KernelOp":
+        """This Op with its derivative outputs switched on or off."""
+        other = copy.copy(self)
+        other.gradient = gradient
+        return other
+
+
+@node_rewriter([KernelOp])
+def _skip_unused_derivatives(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
+    if not node.op.gradient or any(fgraph.clients[output] for output in node.outputs[1:]):
+        return None
+    return {node.outputs[0]: node.op.with_gradient(False)(*node.inputs)}
+
+
+# After the merge at 49, so that a value and its gradient already share one node.
+optdb.register(
+    "skip_unused_derivatives",
+    in2out(_skip_unused_derivatives),
+    "fast_run",
+    "fast_compile",
+    position=49.3,
+)
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    """PyTensor's cache ignores a kernel's code, so the key covers every file of kernels near it."""
+    sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
+    kernels = [source for source in sources if b"@kernel" in source or b"@inline" in source]
+    shared = [Path(file).read_bytes() for file in (__file__, compiled.__file__)]
+    return hashlib.sha256(b"".join(kernels + shared)).hexdigest()
+
+
+@register_funcify_and_cache_key(KernelOp)
+def _funcify(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
+    kernel = op.kernel
+
+    @numba_njit
+    def value_and_derivatives(*inputs: Any) -> Any:
+        return kernel(True, *inputs)
+
+    @numba_njit
+    def value(*inputs: Any) -> Any:
+        return kernel(False, *inputs)[0]
+
+    source = inspect.unwrap(kernel)
+    identity = (source.__module__, source.__qualname__, op._props())
+    digest = _source_digest(Path(inspect.getfile(source)).parent)
+    key = hashlib.sha256(f"{identity}{digest}".encode()).hexdigest()
+    return (value_and_derivatives if op.gradient else value), key
