@@ -31,11 +31,15 @@ class KernelOp(Op):
         The positions of the inputs that the derivatives belong to. Such an input has the shape
         of the value, or of its leading axes.
 
+    A kernel with several values sets ``values``, and returns them first; then, for each
+    differentiable input in turn, the derivative of each value.
+
     Calling the Op gives the value. Kernels do not check bounds, so they must check shapes.
     """
 
     __props__: tuple[str, ...] = ("gradient",)
-    default_output = 0
+    default_output: int | None = 0
+    values: ClassVar[int] = 1
     kernel: ClassVar[Callable[..., tuple[Any, ...]]]
     differentiable: ClassVar[tuple[int, ...]]
 
@@ -46,7 +50,7 @@ class KernelOp(Op):
         tensors = [pt.as_tensor(value) for value in inputs]
         for position in self.differentiable:
             tensors[position] = tensors[position].astype("float64")
-        count = 1 + self.gradient * len(self.differentiable)
+        count = self.values * (1 + self.gradient * len(self.differentiable))
         outputs = [pt.tensor(dtype="float64", shape=tensors[0].type.shape) for _ in range(count)]
         return Apply(self, tensors, outputs)
 
@@ -64,13 +68,14 @@ class KernelOp(Op):
         cotangents: Sequence[Variable],
     ) -> list[Variable]:
         gradients = [grad_not_implemented(self, k, value) for k, value in enumerate(inputs)]
-        if any(not isinstance(other.type, DisconnectedType) for other in cotangents[1:]):
+        used = [k for k, c in enumerate(cotangents) if not isinstance(c.type, DisconnectedType)]
+        if max(used) >= self.values:
             return gradients  # no second derivatives
         if not self.gradient:
             outputs = self.with_gradient(True).make_node(*inputs).outputs
-        for position, derivative in zip(self.differentiable, outputs[1:], strict=True):
-            trailing = tuple(range(inputs[position].ndim, derivative.ndim))
-            gradients[position] = (cotangents[0] * derivative).sum(trailing)
+        for order, position in enumerate(self.differentiable, start=1):
+            total = pt.add(*(cotangents[k] * outputs[order * self.values + k] for k in used))
+            gradients[position] = total.sum(tuple(range(inputs[position].ndim, total.ndim)))
         return gradients
 
     def with_gradient(self, gradient: bool) -> "KernelOp":
@@ -82,9 +87,11 @@ class KernelOp(Op):
 
 @node_rewriter([KernelOp])
 def _skip_unused_derivatives(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
-    if not node.op.gradient or any(fgraph.clients[output] for output in node.outputs[1:]):
+    derivatives = node.outputs[node.op.values :]
+    if not derivatives or any(fgraph.clients[output] for output in derivatives):
         return None
-    return {node.outputs[0]: node.op.with_gradient(False)(*node.inputs)}
+    values = node.op.with_gradient(False).make_node(*node.inputs).outputs
+    return dict(zip(node.outputs, values, strict=False))
 
 
 # After the merge at 49, so that a value and its gradient already share one node.
@@ -108,7 +115,7 @@ def _source_digest(folder: Path) -> str:
 
 @register_funcify_and_cache_key(KernelOp)
 def _funcify(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
-    kernel = op.kernel
+    kernel, count = op.kernel, op.values
 
     @numba_njit
     def value_and_derivatives(*inputs: Any) -> Any:
@@ -118,8 +125,12 @@ def _funcify(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Callable[..., An
     def value(*inputs: Any) -> Any:
         return kernel(False, *inputs)[0]
 
+    @numba_njit
+    def values(*inputs: Any) -> Any:
+        return kernel(False, *inputs)[:count]
+
     source = inspect.unwrap(kernel)
     identity = (source.__module__, source.__qualname__, op._props())
     digest = _source_digest(Path(inspect.getfile(source)).parent)
     key = hashlib.sha256(f"{identity}{digest}".encode()).hexdigest()
-    return (value_and_derivatives if op.gradient else value), key
+    return (value_and_derivatives if op.gradient else value if count == 1 else values), key
