@@ -57,7 +57,7 @@ class ModelBuilder[F: Fit](ABC):
         return "nuts"
 
     def nuts_options(self) -> dict[str, Any]:
-        """Return keywords for ``nutpie.sample``, such as ``target_accept`` or a default ``tune``."""
+        """Return keywords for ``nutpie.sample``, such as ``target_accept`` or ``tune``."""
         return {}
 
     def fit(
@@ -115,6 +115,15 @@ class ModelBuilder[F: Fit](ABC):
         return self.result(*sample(model, layout, self._chains(model, layout, settings), settings))
 
     def _chains(self, model: pm.Model, layout: Layout, settings: Settings) -> Chains:
-        from omics_pymc.sampling.nuts import NutsChains  # only this sampler pays for nutpie
+        # Each sampler has slow imports of its own.
+        if settings.sampler == "metropolis":
+            from omics_pymc.sampling.metropolis import MetropolisChains
+
+            return MetropolisChains(model, layout, settings, self.moves(model))
+        if settings.sampler == "laplace":
+            from omics_pymc.sampling.approximate import LaplaceChains
+
+            return LaplaceChains(model, layout, settings)
+        from omics_pymc.sampling.nuts import NutsChains
 
         return NutsChains(model, layout, settings, self.nuts_options())

@@ -16,6 +16,7 @@ from omics_pymc.compiled import kernel
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 MIN_DRAWS = 4  # in a chain, for the statistics to exist
+_TAILS = (0.11, 0.89)  # the quantiles of ArviZ's tail ESS
 _CHUNK = 64  # parameters sorted at a time
 
 
@@ -50,7 +51,7 @@ def diagnose(draws: np.ndarray, *, tail: bool = True) -> np.ndarray:
         cuts = np.empty((len(chunk), 0))
         if tail:
             with np.errstate(invalid="ignore"):
-                cuts = np.quantile(chunk.astype(float), [0.05, 0.95], axis=(1, 2)).T.copy()
+                cuts = np.quantile(chunk.astype(float), _TAILS, axis=(1, 2)).T.copy()
         _diagnose(split, split.argsort(), scores, half, cuts, found[first : first + _CHUNK])
     return found
 

@@ -13,7 +13,7 @@ class Factor:
     Attributes
     ----------
     terms : callable
-        Maps the whole vector to a new, flat array of terms, whose sum is the factor.
+        Maps the whole vector to a flat array of terms, whose sum is the factor.
     reads : ndarray of bool
         The positions on which it may depend.
     """

@@ -1,0 +1,257 @@
+"""The compiled steps of a move: propose, weigh the change in density, decide, commit.
+
+``x`` is the current vector and ``y`` the proposed one; between moves they are equal. A kernel acts
+on the units ``first`` to ``last``, and takes its randomness from arrays that the caller fills.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from omics_pymc.compiled import kernel
+
+UNIT = np.dtype(
+    [
+        ("scale", float),  # the length of a walk's step, in units of the covariance
+        ("reversals", float),  # of the scale's adaptation, which slows as they add up
+        ("error", float),  # the last walk's acceptance probability, less its target
+        ("independence", float),  # the share of independence proposals
+        ("gain", float, 2),  # mean squared jump of independence proposals and of walks
+        ("trials", float, 2),
+        ("jump", float),  # squared length of the present proposal
+        ("kind", np.int64),
+    ]
+)
+INDEPENDENT, WALK, UNUSUAL = 0, 1, 2
+KIND, LENGTH, ACCEPT, TAIL = 0, 1, 2, 3  # columns of the uniform numbers
+
+WALK_SCALE = 2.3  # best for a normal target, in any dimension
+_TARGET_ACCEPTANCE = 0.3
+_WIDE_SHARE, _NARROW_SHARE = 0.07, 0.07
+
+
+@kernel
+def differ(new: float, old: float) -> bool:
+    """Whether two terms differ by more than rounding."""
+    return not abs(new - old) <= 1e-6 + 1e-10 * abs(old)
+
+
+@kernel
+def _choose(unit: np.void, size: int, choice: float, length: float) -> float:
+    """Pick the kind of proposal, and return the length of a walk's step.
+
+    Steps are kept away from zero, where they would be accepted but achieve nothing. A few are much
+    longer, to reach another mode, or much shorter, to move within a spike.
+    """
+    wide = _WIDE_SHARE * min(1.0, 4 / size**2)  # in many dimensions a leap finds nothing
+    independent = wide + (1 - wide) * unit["independence"]
+    unit["kind"] = UNUSUAL
+    if choice < wide:
+        factor = 1.5 * 5.0**length
+    elif choice < independent:
+        unit["kind"], factor = INDEPENDENT, 0.0
+    elif choice > 1 - _NARROW_SHARE * (1 - independent):
+        factor = 0.5 * 0.04**length
+    else:
+        unit["kind"], factor = WALK, 0.5 + length
+    return float(unit["scale"]) * factor
+
+
+@kernel
+def propose_block(
+    x: np.ndarray,
+    y: np.ndarray,
+    index: np.ndarray,
+    mean: np.ndarray,
+    root: np.ndarray,
+    units: np.ndarray,
+    normal: np.ndarray,
+    uniform: np.ndarray,
+    log_ratio: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """Propose from a Student-t or by a walk, and start ``log_ratio`` at the proposal's part."""
+    size = index.shape[1]
+    freedom = 2 * (uniform.shape[1] - TAIL)
+    white = np.empty(size)
+    for u in range(first, last):
+        unit = units[u]
+        length = _choose(unit, size, uniform[u, KIND], uniform[u, LENGTH])
+        norm = 0.0
+        for i in range(size):
+            norm += normal[u, i] ** 2
+        independent = unit.kind == INDEPENDENT
+        if independent:
+            product = 1.0
+            for k in range(TAIL, uniform.shape[1]):
+                product *= 1 - uniform[u, k]
+            factor = math.sqrt(freedom / (-2 * math.log(product)))  # the divisor is chi-squared
+            before = jump = 0.0
+            for i in range(size):
+                rest = x[index[u, i]] - mean[u, i]
+                for j in range(i):
+                    rest -= root[u, i, j] * white[j]
+                white[i] = rest / root[u, i, i]
+                before += white[i] ** 2
+                jump += (factor * normal[u, i] - white[i]) ** 2
+            odds = (freedom + factor**2 * norm) / (freedom + before)
+            log_ratio[u], unit.jump = (freedom + size) / 2 * math.log(odds), jump
+        else:
+            factor = length / math.sqrt(norm)
+            log_ratio[u], unit.jump = 0.0, length**2
+        for i in range(size):
+            step = 0.0
+            for j in range(i + 1):
+                step += root[u, i, j] * normal[u, j]
+            y[index[u, i]] = (mean[u, i] if independent else x[index[u, i]]) + factor * step
+
+
+@kernel
+def slide(
+    x: np.ndarray,
+    y: np.ndarray,
+    index: np.ndarray,
+    shift: np.ndarray,
+    power: np.ndarray,
+    u: int,
+    t: float,
+) -> float:
+    """Follow ``dx/dt = shift + power * x`` for a time ``t``, and return the log Jacobian."""
+    total = rate = growth = 0.0
+    span = t
+    for i in range(index.shape[1]):
+        if power[u, i] != rate:
+            rate = power[u, i]
+            growth = math.expm1(t * rate)
+            span = growth / rate if rate else t
+        y[index[u, i]] = x[index[u, i]] * (1 + growth) + span * shift[u, i]
+        total += rate
+    return t * total
+
+
+@kernel
+def propose_slide(
+    x: np.ndarray,
+    y: np.ndarray,
+    index: np.ndarray,
+    shift: np.ndarray,
+    power: np.ndarray,
+    units: np.ndarray,
+    normal: np.ndarray,
+    uniform: np.ndarray,
+    log_ratio: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """Propose a step along a ridge, and start ``log_ratio`` at its log Jacobian."""
+    for u in range(first, last):
+        length = _choose(units[u], normal.shape[1], uniform[u, KIND], uniform[u, LENGTH])
+        log_ratio[u] = slide(x, y, index, shift, power, u, math.copysign(length, normal[u, 0]))
+
+
+@numba.njit(cache=True, fastmath={"reassoc"})  # the sum vectorises only if it may be reordered
+def weigh_all(new: np.ndarray, old: np.ndarray, log_ratio: np.ndarray, u: int) -> None:
+    """Credit the whole change in a factor to one unit."""
+    change = 0.0
+    for i in range(len(old)):
+        change += new[i] - old[i]
+    log_ratio[u] += change
+
+
+@kernel
+def weigh(new: np.ndarray, old: np.ndarray, owner: np.ndarray, log_ratio: np.ndarray) -> bool:
+    """Credit each term's change to its owner, unless a term with no owner has changed."""
+    change = np.zeros(len(log_ratio) + 1)  # the last, at -1, is for no owner
+    current, run = -1, 0.0
+    for i in range(len(old)):
+        if owner[i] != current:
+            change[current] += run
+            current, run = owner[i], 0.0
+        if current < 0 and differ(new[i], old[i]):
+            return False
+        run += new[i] - old[i]
+    change[current] += run
+    for u in range(len(log_ratio)):
+        log_ratio[u] += change[u]
+    return True
+
+
+@kernel
+def decide(
+    x: np.ndarray,
+    y: np.ndarray,
+    index: np.ndarray,
+    units: np.ndarray,
+    uniform: np.ndarray,
+    log_ratio: np.ndarray,
+    accepted: np.ndarray,
+    first: int,
+    last: int,
+    tuning: bool,
+) -> int:
+    """Accept or reject each unit, make ``x`` and ``y`` equal again, and count the accepted."""
+    count = 0
+    for u in range(first, last):
+        chance = math.exp(min(log_ratio[u], 0.0)) if math.isfinite(log_ratio[u]) else 0.0
+        accepted[u] = uniform[u, ACCEPT] < chance
+        count += accepted[u]
+        for i in range(index.shape[1]):
+            at = index[u, i]
+            x[at] = y[at] = y[at] if accepted[u] else x[at]
+        if tuning and units[u].kind != UNUSUAL:
+            _adapt(units[u], index.shape[1], chance)
+    return count
+
+
+@kernel
+def _adapt(unit: np.void, size: int, chance: float) -> None:
+    """Steer the walk's acceptance rate, and favour the kind of proposal that moves furthest."""
+    kind = unit["kind"]
+    if kind == WALK:
+        # Kesten's rule: the scale moves fast until it starts to hover.
+        error = chance - _TARGET_ACCEPTANCE
+        unit["reversals"] += error * unit["error"] < 0
+        unit["error"] = error
+        scale = unit["scale"] * math.exp(2.5 * error / (1 + unit["reversals"]) ** 0.85)
+        unit["scale"] = min(max(scale, 1e-100), 1e100)
+    if unit["independence"] > 0:
+        trials, gain = unit["trials"], unit["gain"]
+        trials[kind] += 1
+        gain[kind] += (chance * min(unit["jump"], 8.0 * size) - gain[kind]) / trials[kind]
+        if min(trials[INDEPENDENT], trials[WALK]) >= 5:
+            share = gain[INDEPENDENT] ** 2 / (gain[INDEPENDENT] ** 2 + gain[WALK] ** 2 + 1e-300)
+            unit["independence"] = min(max(share, 0.08), 0.92)
+
+
+@kernel
+def commit(new: np.ndarray, old: np.ndarray, owner: np.ndarray, accepted: np.ndarray) -> None:
+    """Keep the terms of accepted units. ``accepted`` ends with a False, for no owner."""
+    for i in range(len(old)):
+        old[i] = new[i] if accepted[owner[i]] else old[i]
+
+
+@kernel
+def accumulate(
+    x: np.ndarray,
+    index: np.ndarray,
+    count: int,
+    last: np.ndarray,
+    mean: np.ndarray,
+    scatter: np.ndarray,
+    jumps: np.ndarray,
+) -> None:
+    """Add the ``count``-th position to running moments (Welford) and squared jumps."""
+    units, size = index.shape
+    for u in range(units):
+        for i in range(size):
+            value = x[index[u, i]]
+            if count > 1:
+                jumps[u, i] += (value - last[u, i]) ** 2
+            last[u, i] = value
+            residual = value - mean[u, i]
+            mean[u, i] += residual / count
+            for j in range(i + 1):
+                scatter[u, i, j] += residual * (last[u, j] - mean[u, j])
+                scatter[u, j, i] = scatter[u, i, j]

@@ -1,0 +1,130 @@
+"""Prepare a Metropolis scheme for a model: place its moves, fill its gaps and probe it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from omics_pymc.laplace import Laplace
+from omics_pymc.metropolis.chain import Chain
+from omics_pymc.metropolis.moves import Block, Slide
+from omics_pymc.metropolis.probe import Plan, Probe
+from omics_pymc.metropolis.target import Factor, Move, log_density
+from omics_pymc.sampling.layout import Slot, disperse, jitter
+
+_log = logging.getLogger(__name__)
+_LARGEST_JOINT_BLOCK = 60  # beyond this a covariance takes too long to learn, or to compute
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Moves with their plans, and how chains should start.
+
+    Attributes
+    ----------
+    centre : ndarray
+        The point that chains start around.
+    tune : int
+        Sweeps of tuning that suit the moves.
+    """
+
+    moves: tuple[Move, ...]
+    plans: tuple[Plan, ...]
+    centre: np.ndarray
+    tune: int
+
+    @classmethod
+    def prepare(
+        cls,
+        factors: Sequence[Factor],
+        slots: Mapping[str, Slot],
+        start: np.ndarray,
+        moves: Sequence[Block | Slide] | None,
+    ) -> "Scheme":
+        """Prepare ``moves`` for the variables in ``slots``. Other positions stay at ``start``."""
+        rng = np.random.default_rng(0)  # a scheme is a property of the model, not of the seed
+        own = np.concatenate([slot.positions.ravel() for slot in slots.values()])
+        logp = partial(log_density, factors)
+        placed = [move.place(slots) for move in moves or ()]
+        centre, tune = disperse(start, 0 * start, logp), 1000
+        if moves is None and len(own) <= _LARGEST_JOINT_BLOCK:
+            joint, centre, suffices = _joint_block(factors, own, centre, rng)
+            if suffices:
+                everything = Plan(tuple(k for k, f in enumerate(factors) if f.reads[own].any()))
+                return cls((joint,), (everything,), centre, 150)
+            placed = [joint]
+
+        offsets = np.zeros((3, len(start)))
+        offsets[:, own] = [jitter(len(own), rng) for _ in offsets]
+        probe = Probe(factors, [disperse(centre, offset, logp) for offset in offsets], rng)
+        planned = [(move, probe.plan(move)) for move in placed if move.index.size]
+        covered = {name for m in moves or () if isinstance(m, Block) for name in m.variables}
+        for name, slot in slots.items():
+            if name not in covered and slot.positions.size:
+                planned.append(_default_block(slot, probe))
+        for number, (move, plan) in enumerate(planned):
+            how = "one at a time" if plan.owners is None else "together"
+            _log.debug("Move %d: %s %s, factors %s", number, move.index.shape, how, plan.factors)
+        return cls(tuple(m for m, _ in planned), tuple(p for _, p in planned), centre, tune)
+
+    def scatter(self, factors: Sequence[Factor], rng: np.random.Generator) -> np.ndarray:
+        """Draw a start that is overdispersed, as R-hat needs."""
+        offset = jitter(len(self.centre), rng)
+        if (root := self.moves[0].root) is not None:
+            offset[self.moves[0].index[0]] = 2 * root[0] @ rng.standard_normal(root.shape[1])
+        return disperse(self.centre, offset, partial(log_density, factors))
+
+    def chain(self, factors: Sequence[Factor], x: np.ndarray, tune: int) -> Chain:
+        """Start a chain at ``x``."""
+        return Chain(factors, self.moves, self.plans, x, tune)
+
+
+def _joint_block(
+    factors: Sequence[Factor], own: np.ndarray, start: np.ndarray, rng: np.random.Generator
+) -> tuple[Move, np.ndarray, bool]:
+    """Return a block of all positions, a centre, and whether the block suffices by itself."""
+
+    def at(values: np.ndarray) -> np.ndarray:
+        x = start.copy()
+        x[own] = values
+        return x
+
+    laplace = Laplace.fit(lambda values: log_density(factors, at(values)), start[own])
+    log_weights = laplace.log_weights(100, rng)
+    with np.errstate(invalid="ignore"):
+        spread = np.subtract(*np.quantile(log_weights, [0.75, 0.25]))
+    if not spread < 10:  # the mode is nothing like the bulk, as at the tip of a funnel
+        return Move(own[None]), start, False
+    weights = np.exp(log_weights - log_weights.max())
+    efficiency = weights.mean() ** 2 / (weights**2).mean()
+    block = Move(own[None], mean=laplace.mean[None], root=laplace.root[None])
+    return block, at(laplace.mean), bool(efficiency > 0.4)
+
+
+def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:
+    """Split a variable into independent entries or rows if it has them, or else keep it whole."""
+    positions = np.atleast_1d(slot.positions)
+    entries = Move(positions.reshape(-1, 1))
+    splits = [np.moveaxis(positions, axis, 0) for axis in range(positions.ndim)]
+    rows = [Move(split.reshape(len(split), -1).copy()) for split in splits if split.ndim > 1]
+    for move in (entries, *rows):
+        if move.index.shape[1] <= _LARGEST_JOINT_BLOCK and (plan := probe.plan(move)).owners:
+            return move, plan
+    move = Move(positions.reshape(1, -1)) if positions.size <= _LARGEST_JOINT_BLOCK else entries
+    return move, probe.plan(move)
+
+
+@cache
+def load_kernels() -> None:
+    """Compile or load every kernel, so that no clock counts it and no worker repeats it."""
+    factors = [Factor(lambda x: -(x**2), np.ones(2, bool))]
+    slots = {"x": Slot("x", 0, (2,), ("i",))}
+    moves = [Block(["x"], along="i"), Slide(shift={"x": 1})]
+    rng = np.random.default_rng(0)
+    probe = Probe(factors, list(rng.normal(size=(2, 2))), rng)
+    placed = [move.place(slots) for move in moves]
+    chain = Chain(factors, placed, [probe.plan(move) for move in placed], np.zeros(2), 5)
+    for _ in range(3):
+        chain.sweep(factors, rng)

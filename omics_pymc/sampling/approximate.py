@@ -1,0 +1,57 @@
+"""Independent draws from the Laplace approximation, with a Pareto-k check of its quality."""
+
+import time
+from functools import partial
+
+import numpy as np
+import pymc as pm
+from arviz_stats.base import array_stats
+
+from omics_pymc.laplace import Laplace
+from omics_pymc.metropolis.target import log_density
+from omics_pymc.sampling.density import compile_factors
+from omics_pymc.sampling.layout import Layout, disperse
+from omics_pymc.sampling.rounds import Chains
+from omics_pymc.sampling.settings import Settings
+
+
+class LaplaceChains(Chains):
+    """Chains in name only, so that the fit is of the same type as any other."""
+
+    tune = 0
+    longest = 8000
+
+    def __init__(self, model: pm.Model, layout: Layout, settings: Settings) -> None:
+        logp = partial(log_density, compile_factors(model, layout))
+        began = time.process_time()
+        self._settings = settings
+        self._laplace = Laplace.fit(logp, disperse(layout.start, 0 * layout.start, logp))
+        self.pareto_k = pareto_k(self._laplace, np.random.default_rng(settings.seed))
+        self.seconds = time.process_time() - began
+
+    def advance(self, steps: int) -> list[int]:
+        return [steps] * self._settings.chains
+
+    def collect(self, steps: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        return np.stack([self._laplace.draw(steps, rng) for rng in self._settings.generators()]), {}
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+def pareto_k(laplace: Laplace, rng: np.random.Generator) -> float:
+    """Estimate the tail index of the importance weights. Above 0.7 the approximation is poor.
+
+    The estimate is noisy, so more draws are weighed unless the first few are clearly good.
+    """
+    log_weights = np.empty(0)
+    for count in (250, 750, 1000):
+        log_weights = np.append(log_weights, laplace.log_weights(count, rng))
+        if np.isfinite(log_weights).mean() < 0.9:
+            return np.inf  # much of the approximation lies where the posterior does not
+        if np.ptp(log_weights) < 1e-3:
+            return 0.0  # the posterior is normal, and the weights' tail is rounding
+        k = float(array_stats.psislw(-np.maximum(log_weights, -1e300), r_eff=1)[1])
+        if k < 0.5:
+            break
+    return k

@@ -1,0 +1,77 @@
+"""A model's log density, compiled into factors that give their terms element by element."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable, get_mode
+from pytensor.compile.aliasing import add_supervisor_to_fgraph
+from pytensor.compile.io import In
+from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, graph_replace
+from pytensor.scalar import ScalarType
+from pytensor.tensor import TensorType
+
+from omics_pymc.metropolis.target import Factor
+from omics_pymc.sampling.layout import Layout
+
+
+def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
+    """Compile one factor for all priors, with their Jacobians, and one for each other term."""
+    terms = [pt.as_tensor(t, allow_xtensor_conversion=True) for t in model.logp(sum=False)]
+    priors = len(model.free_RVs)
+    groups = [terms[:priors], *([term] for term in terms[priors:])]
+    x = pt.dvector("x")
+    factors = []
+    for group in groups:
+        flat = pt.concatenate([term.ravel().astype("float64") for term in group])
+        used = set(ancestors([flat]))
+        reads = np.zeros(len(layout.start), bool)
+        views = {}
+        for rv in model.free_RVs:
+            if (value := model.rvs_to_values[rv]) in used:
+                slot = layout.slots[rv.name]
+                reads[slot.span] = True
+                view = x[slot.span].reshape(slot.shape) if slot.shape else x[slot.offset]
+                views[value] = value.type.filter_variable(view.astype(value.dtype))
+        function = _compile(x, graph_replace(flat, views), model.check_bounds)
+        function(layout.start)  # numba compiles on the first call
+        factors.append(Factor(function, reads))
+    return factors
+
+
+def _compile(x: Variable, output: Variable, check_bounds: bool) -> Callable[..., np.ndarray]:
+    """Compile with the data as arguments, so that other data sets hit PyTensor's numba cache.
+
+    The result calls numba directly, without the checks of a PyTensor function.
+    """
+    shared = [v for v in ancestors([output]) if isinstance(v, SharedVariable)]
+    data = [variable.get_value() for variable in shared]
+    graph = FunctionGraph([x, *shared], [output], clone=True)
+    add_supervisor_to_fgraph(graph, [In(v) for v in graph.inputs], accept_inplace=True)
+    mode = get_mode("NUMBA").including(
+        "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
+    )
+    mode.optimizer.rewrite(graph)
+    constants = dict.fromkeys(v for node in graph.toposort() for v in node.inputs if _is_data(v))
+    for constant in constants:
+        argument = constant.type()
+        graph.add_input(argument)
+        graph.replace(constant, argument, reason="data as arguments")
+        data.append(constant.data if constant.ndim == 0 else np.array(constant.data, order="C"))
+    compiled = mode.linker.jit_compile(mode.linker.fgraph_convert(graph))
+    return partial(_call, compiled, tuple(data))
+
+
+def _call(compiled: Callable[..., Any], data: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
+    return compiled(x, *data)[0]
+
+
+def _is_data(variable: Variable) -> bool:
+    """Whether a constant is likely to differ between data sets, as arrays and lengths do."""
+    if not (isinstance(variable, Constant) and isinstance(variable.type, TensorType | ScalarType)):
+        return False
+    values = np.asarray(variable.data)
+    return values.size > 1 or bool((~np.isin(values, (-1, 0, 1)) & np.isfinite(values)).any())
