@@ -24,7 +24,7 @@ from omics_pymc.formula_terms import (
     parse,
     plain_column,
 )
-from omics_pymc.tables import label, labels, numbers, refuse, require_columns
+from omics_pymc.tables import label, labels, numbers, refuse, refuse_respellings, require_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -323,6 +323,8 @@ def _check_factors(term: Term | Intercept, table: pd.DataFrame, name: str) -> No
                     f"Column {column!r} of {name} mixes numbers with text: {listing(words)}. "
                     f"Correct the text, or write C({column}) if its values are categories."
                 )
+            remedy = f"Spell them alike, or write C({column}) if they differ."
+            refuse_respellings(levels, f"Column {column!r} of {name}", remedy)
     if prod(sizes) > MAX_TERMS:
         raise InputError(
             f"The term {term.name!r} has {prod(sizes):,} levels in {name}; the limit is "

@@ -1,9 +1,11 @@
 """Tables as the models take them: ids and names as text, and numbers that have been checked."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -11,15 +13,18 @@ from pandas.api.types import is_integer_dtype, is_numeric_dtype
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.readers.files import read_file
+from omics_pymc.readers.headers import HARD_SPACE, find, key
 
 type Table = pd.DataFrame | str | PathLike[str]
+
+SUM_LABEL = r"(?i)(?:grand )?(?:totals?|sum)(?:[ _]\w+)?:?"
 
 
 def label(value: object) -> str:
     """Spell an id, name or level as text, the same whether it was stored as 7, 7.0 or ' 7'."""
     if isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
-    return str(value).strip()
+    return normalize("NFC", re.sub(HARD_SPACE, " ", str(value)).strip())
 
 
 def labels(values: pd.Series | pd.Index) -> pd.Index:
@@ -58,45 +63,29 @@ def read_table(
     DataFrame
         A copy, with text for its ids and column names.
     """
-    table = open_table(source, name, id_column)
+    table = open_table(source, name, id_column if require_ids else None)
     from_file = not isinstance(source, pd.DataFrame)
-    if id_column in table.columns:
-        ids = labels(table.pop(id_column))
-    elif from_file and (require_ids or _starts_with_ids(table)):
-        ids = labels(table.pop(table.columns[0]))
-    elif require_ids and table.index.name is None and is_integer_dtype(table.index):
+    table = with_ids(table, name, id_column, from_file=from_file, required=require_ids)
+    if unique and table.index.has_duplicates:
         raise InputError(
-            f"{name} has only row numbers for ids, and rows are never paired by position. "
-            f"Give it a {id_column!r} column, or an index of ids."
-        )
-    elif isinstance(table.index, pd.MultiIndex):
-        raise InputError(f"{name} has several index levels. Give it a {id_column!r} column.")
-    else:
-        ids = labels(table.index + 1 if from_file else table.index)
-
-    if (ids == "").any():
-        rows = np.flatnonzero(ids == "") + 1
-        raise InputError(f"{name} has no id in rows {listing(rows)}. Name or remove those rows.")
-    if unique and ids.has_duplicates:
-        raise InputError(
-            f"{name} has duplicate ids: {listing(ids[ids.duplicated()].unique())}. "
+            f"{name} has duplicate ids: {listing(table.index[table.index.duplicated()].unique())}. "
             f"Give each row an id of its own, in a column {id_column!r} or a file's first column."
         )
-    table.index = ids.rename(id_column)
-    return table
+    refuse_sum_row(table, name)
+    return table.rename_axis(index=id_column, columns=None)
 
 
-def open_table(source: Table, name: str, id_column: str = "sample_id") -> pd.DataFrame:
+def open_table(source: Table, name: str, id_column: str | None = "sample_id") -> pd.DataFrame:
     """Copy a frame or read a file, and check its column names, before any ids are chosen."""
     if isinstance(source, pd.DataFrame):
         table = source.copy()
     elif isinstance(source, str | PathLike):
-        table = read_file(Path(source), name, id_column)
+        table = read_file(Path(source).expanduser(), name, id_column)
     else:
         raise InputError(f"{name} must be a DataFrame or a path, not {type(source).__name__}.")
     if len(table) == 0:
         raise InputError(f"{name} has no rows. Give a header and at least one row of values.")
-    table.columns = labels(table.columns.to_flat_index())
+    table.columns = labels(table.columns.to_flat_index()).rename(table.columns.name)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique()
         raise InputError(
@@ -105,10 +94,58 @@ def open_table(source: Table, name: str, id_column: str = "sample_id") -> pd.Dat
     return table
 
 
+def with_ids(
+    table: pd.DataFrame, name: str, id_column: str, *, from_file: bool, required: bool = True
+) -> pd.DataFrame:
+    """Move the ids of an opened table into its index, which keeps their header as its name."""
+    header = id_column if id_column in table.columns else None
+    if from_file and header is None:
+        header = find(table.columns, (key(id_column),))
+        if header is None and (required or _starts_with_ids(table)):
+            header = table.columns[0]
+
+    if header is not None:
+        ids = labels(table[header]).rename(header)
+        table = table.drop(columns=[header, ""], errors="ignore")
+        numbered = header == "" and _are_row_numbers(ids)
+    elif isinstance(table.index, pd.MultiIndex):
+        raise InputError(f"{name} has several index levels. Give it a {id_column!r} column.")
+    else:
+        ids = labels(table.index + 1 if from_file else table.index).rename(table.index.name)
+        numbered = table.index.name is None and is_integer_dtype(table.index)
+    if required and numbered:
+        raise InputError(
+            f"{name} has only row numbers for ids, and rows are never paired by position. "
+            f"Give it a column of ids named {id_column!r}."
+        )
+    if (ids == "").any():
+        rows = np.flatnonzero(ids == "") + 1
+        raise InputError(
+            f"{name} has no id in rows {listing(rows)} below its header. "
+            "Name those rows, or remove them if they hold units or notes."
+        )
+    return table.set_axis(ids)
+
+
 def _starts_with_ids(table: pd.DataFrame) -> bool:
     first = table.iloc[:, 0]
-    is_text = pd.to_numeric(first, errors="coerce").isna().any()
-    return first.name == "" or bool(is_text and first.is_unique)
+    return first.name == "" or (not is_numeric_dtype(first) and first.is_unique)
+
+
+def _are_row_numbers(ids: pd.Index) -> bool:
+    """Whether these are the numbers that pandas or R write for a table that has no ids."""
+    return any(ids.equals(pd.RangeIndex(start, start + len(ids)).astype("str")) for start in (0, 1))
+
+
+def refuse_sum_row(table: pd.DataFrame, name: str) -> None:
+    """Refuse a spreadsheet's row of totals, which would pass for one more sample or taxon."""
+    for row in np.flatnonzero(table.index.str.fullmatch(SUM_LABEL))[:1]:
+        values = table.apply(pd.to_numeric, errors="coerce").astype(float)
+        total = values.iloc[row]
+        if len(table) > 2 and ((total > 0) & np.isclose(values.sum(), 2 * total, 1e-3)).any():
+            raise InputError(
+                f"In {name}, {table.index[row]!r} is the sum of the others. Remove those totals."
+            )
 
 
 def numbers(
@@ -166,6 +203,15 @@ def refuse(table: pd.DataFrame, faulty: np.ndarray, problem: str, remedy: str) -
         places.append(f"row {str(table.index[row])!r}, column {table.columns[column]!r}{shown}")
     more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
     raise InputError(f"{problem}: {'; '.join(places)}{more}. {remedy}")
+
+
+def refuse_respellings(names: pd.Index, place: str, remedy: str = "Spell them alike.") -> None:
+    """Refuse names such as 'case', 'Case' and 'case.' side by side, which would split one group."""
+    names = names.unique()
+    plain = names.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    if plain.has_duplicates:
+        alike = listing(names[plain.duplicated(keep=False)])
+        raise InputError(f"{place} seems to spell one name in several ways: {alike}. {remedy}")
 
 
 def require_columns(table: pd.DataFrame, columns: Iterable[str], name: str) -> None:

@@ -154,6 +154,7 @@ def test_bad_formulas_are_explained(cells, formula, message):
     [
         ([np.nan, *range(23)], "missing values.*row 'c0', column 'v'"),
         (["unknown", *map(str, range(23))], "mixes numbers with text: 'unknown'"),
+        (["case", "Case", "control"] * 8, "several ways: 'Case', 'case'"),
         (["a"] * 24, "every row"),
         ([0.1] * 24, "'v' is constant"),
     ],
