@@ -131,12 +131,13 @@ def _workbook(path: Path, sheet: str | None, name: str) -> Grid:
         for page in book.worksheets:
             page.reset_dimensions()  # some programs record them wrongly
         used = [page.title for page in book.worksheets if _holds_table(page)]
+        used = used or book.sheetnames[:1]
         if sheet is None:
             sheet = used[0] if len(used) == 1 else find(used, (key(name), "results"))
         if sheet not in book.sheetnames:
             raise InputError(
-                f"its sheets with tables are {listing(used) or 'none'}. "
-                f"Name the one to read, as in '{path.name}#{(used or ['Sheet1'])[0]}'"
+                f"its sheets with tables are {listing(used)}. "
+                f"Name the one to read, as in '{path.name}#{used[0]}'"
             )
         rows = (["" if cell is None else str(cell) for cell in row] for row in book[sheet].values)
         return Grid.from_rows(rows, delimiter=None)
