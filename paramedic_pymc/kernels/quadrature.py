@@ -10,9 +10,6 @@ import numpy as np
 
 from omics_pymc.compiled import exp, inline, kernel, log
 from paramedic_pymc.kernels.integrand import (
-    COPIES,
-    COUNT,
-    EDGE,
     END,
     LEFT,
     LOGISTIC,
@@ -24,7 +21,6 @@ from paramedic_pymc.kernels.integrand import (
     RATE,
     RIGHT,
     SD,
-    SHAPE,
     SHOULDER,
     WIDTH,
     find_flank,

@@ -1,0 +1,82 @@
+"""The effects of a formula's terms on log concentration."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorLike, TensorVariable
+
+from omics_pymc.formulas import Design, GroupTerm
+from paramedic_pymc.layout import Layout
+from paramedic_pymc.priors import Priors
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Departures of log concentration from its value at the mean covariates.
+
+    Attributes
+    ----------
+    shared : vector over samples
+        What all taxa have in common.
+    own : taxon by sample, or taxon by 1
+    at_mean_covariates : vector over taxa
+        How far the mean covariates lie above ``beta_0``.
+    """
+
+    shared: TensorVariable
+    own: TensorVariable
+    at_mean_covariates: TensorVariable
+
+
+def standardised(design: Design) -> np.ndarray:
+    """The columns other than the intercept, centred and free of their units."""
+    return ((design.matrix - design.centre) / design.scale)[:, 1:]
+
+
+def group_name(term: GroupTerm) -> str:
+    """A name for a group term's variables. netCDF does not allow a slash in one."""
+    return term.name.replace("/", "_")
+
+
+def effects(design: Design, layout: Layout, priors: Priors) -> Effects:
+    """Add the slopes, as ``beta_1``, and the group effects to the model."""
+    shared, own = pt.zeros(len(design.matrix)), pt.zeros((len(layout.taxa), 1))
+    at_mean_covariates = pt.zeros(len(layout.taxa))
+    if len(design.terms) > 1:
+        columns, scale = standardised(design), design.scale[1:]
+        shared_slopes, own_slopes = priors.slopes(scale)
+        shared, own = columns @ shared_slopes, own_slopes @ np.ascontiguousarray(columns.T)
+        slopes = (shared_slopes + own_slopes) / scale
+        pm.Deterministic("beta_1", slopes, dims=("taxon", "term"))
+        at_mean_covariates = slopes @ design.centre[1:]
+    for term, known, scale in zip(
+        design.groups, layout.group_levels, layout.group_scales, strict=True
+    ):
+        name, values = group_name(term), term.values / scale
+        centre = pm.Normal(f"{name}_log_sd_centre", -0.5, 1.0)
+        log_sd = pm.Normal(f"{name}_log_sd", centre, 0.5, dims="taxon")
+        by_taxon = _by_level(f"{name}_own", pt.exp(log_sd)[:, None], ("taxon",), term, known)
+        own = own + by_taxon[:, term.index] * values
+        if priors.hierarchical:
+            sd = pt.sqrt(pm.InverseGamma(f"{name}_shared_variance", 1.0, 0.1))
+            shared = shared + _by_level(f"{name}_shared", sd, (), term, known)[term.index] * values
+    return Effects(shared, own, at_mean_covariates)
+
+
+def level_dim(term: GroupTerm) -> str:
+    """The dimension of a group term's levels."""
+    return f"{term.factor.replace('/', '_')}_level"
+
+
+def _by_level(
+    name: str, sd: TensorLike, dims: tuple[str, ...], term: GroupTerm, known: tuple[str, ...]
+) -> TensorVariable:
+    """Normal effects. Levels that are new to a fitted model get a variable of their own."""
+    parts = []
+    for suffix, levels in (("", known), ("_new", term.levels[len(known) :])):
+        if levels:
+            pm.modelcontext(None).add_coord(level_dim(term) + suffix, levels)
+            parts.append(pm.Normal(name + suffix, 0.0, sd, dims=(*dims, level_dim(term) + suffix)))
+    return pt.concatenate(parts, axis=-1)

@@ -1,0 +1,130 @@
+"""The Metropolis scheme of the abundance model.
+
+Given the rest, taxa are independent, and so are samples, so one pass over the cells updates all
+of either. Slides follow the ridges between them, and most leave the cells' likelihood unchanged.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pymc as pm
+from scipy.linalg import helmert
+
+from omics_pymc.metropolis.moves import Block, Slide
+from paramedic_pymc.data import Study
+from paramedic_pymc.graph.effects import group_name, level_dim, standardised
+from paramedic_pymc.layout import Layout
+
+type Move = Block | Slide
+
+
+def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
+    """The moves of one sweep, on the variables that this model has."""
+    free = {variable.name for variable in model.free_RVs}
+    moves = [*_blocks(), *_scale_slides(layout, free), *_effect_slides(study, layout, free)]
+    moves += _batch_slides(study)
+    return complete(model, moves, free)
+
+
+def sample_scheme(model: pm.Model, local: set[str]) -> list[Move]:
+    """The moves for predicting, when only the ``local`` variables are sampled."""
+    return complete(model, list(_blocks()), local)
+
+
+def complete(model: pm.Model, moves: list[Move], free: set[str]) -> list[Move]:
+    """Keep the moves' parts that are free, and give every other variable a block by its dims."""
+    kept: list[Move] = []
+    for move in moves:
+        if isinstance(move, Block):
+            if names := [name for name in move.variables if name in free]:
+                kept.append(Block(names, move.along, move.repeat))
+        elif move.variables[0] in free:  # a slide is named after its first variable
+            shift, stretch = (
+                {name: rate for name, rate in rates.items() if name in free}
+                for rates in (move.shift, move.stretch)
+            )
+            kept.append(Slide(shift, stretch, move.along, move.repeat))
+    covered = {name for move in kept if isinstance(move, Block) for name in move.variables}
+    for variable in model.free_RVs:
+        if variable.name in free - covered:
+            dims = model.named_vars_to_dims.get(variable.name, ())
+            kept.append(Block([variable.name], along=tuple(dims) or None))
+    return kept
+
+
+def _blocks() -> Iterator[Move]:
+    yield Block(["abundance", "log_spread"], along="taxon")
+    yield Block(["reads_per_copy", "apparent_level"], along="sample_id")
+    # Alone, the rate needs only the anchored cells. Discordant ones can give it several modes.
+    yield Block(["reads_per_copy"], along="sample_id")
+    yield Block(["own_effect"], along="taxon")
+    yield Block(["batch_effect"], along="sequenced")
+    yield Block(["reference_efficiency", "efficiency_variance"], repeat=2)
+    yield Block(["changed_share", "effect_sd"], along="term", repeat=2)
+    yield Block(["shared_effect"], repeat=3)
+
+
+def _scale_slides(layout: Layout, free: set[str]) -> Iterator[Move]:
+    unassayed = (np.arange(len(layout.taxa)) >= layout.n_assayed).astype(float)
+    # Every level falls, and every taxon rises.
+    yield Slide({"apparent_level": -1, "abundance": 1, "beta_0_centre": 1}, repeat=2)
+    # The reference anchor becomes less efficient than all the others.
+    rest = {"abundance": -1, "beta_0_centre": -1} if "apparent_level" in free else {}
+    yield Slide(
+        {
+            "relative_efficiency": 1,
+            "reference_efficiency": -1,
+            "reads_per_copy": -1,
+            "abundance": unassayed,
+        }
+        | rest
+    )
+    yield Slide({"log_sd_centre": 1, "log_spread": 1})
+    yield Slide({"log_scatter_centre": 1, "log_scatter": 1})
+
+
+def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Move]:
+    columns = standardised(study.design)
+    by_level = "apparent_level" if "apparent_level" in free else "reads_per_copy"
+    for term, column in zip(np.eye(columns.shape[1]), columns.T, strict=True):
+        # What all taxa share is traded against what each has of its own.
+        yield Slide({"own_effect": term, "shared_effect": -term, by_level: -column}, repeat=2)
+        if len(term) > 1:
+            yield Slide({"own_effect": term}, along="taxon")
+    for group, scale in zip(study.design.groups, layout.group_scales, strict=True):
+        name, values = group_name(group), group.values / scale
+        own, shared, log_sd = f"{name}_own", f"{name}_shared", f"{name}_log_sd"
+        yield Slide({log_sd: 1}, {own: 1}, along="taxon")
+        yield Slide({f"{log_sd}_centre": 1, log_sd: 1}, {own: 1})
+        yield Slide({f"{shared}_variance": 2}, {shared: 1})
+        yield Block([shared], along=level_dim(group))
+        # A common term that the group effects can reproduce trades against them.
+        squares = np.maximum(np.bincount(group.index, values**2), 1e-300)
+        for position, column in enumerate([np.ones(len(values)), *columns.T]):
+            per_level = np.bincount(group.index, values * column) / squares
+            if not np.allclose(per_level[group.index] * values, column):
+                continue
+            if position == 0:
+                yield Slide({own: -per_level, "abundance": 1}, along="taxon")
+                yield Slide({shared: -per_level, "apparent_level": -1, "abundance": 1})
+            else:
+                term = np.eye(columns.shape[1])[position - 1]
+                yield Slide({own: -per_level, "own_effect": term}, along="taxon")
+                yield Slide({shared: -per_level, "shared_effect": term}, repeat=2)
+
+
+def _batch_slides(study: Study) -> Iterator[Move]:
+    """All taxa become more efficient in some batches, and those runs' rates fall to match."""
+    batches, n = study.batches, len(study.sample_ids)
+    if batches is None or len(batches.categories) < 2:
+        return
+    basis = helmert(len(batches.categories))
+    for contrast, by_run in zip(np.eye(len(basis)), basis[:, batches.codes], strict=True):
+        yield Slide(
+            {
+                "batch_effect": contrast,
+                "reads_per_copy": -by_run[:n],
+                "apparent_level": -by_run[:n],
+                "run_depth": by_run[study.run_sample[n:]] - by_run[n:],
+            }
+        )

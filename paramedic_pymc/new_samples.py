@@ -1,0 +1,90 @@
+"""A posterior for samples that a fit has not seen.
+
+The fit's draws stay as they are. A chain over the new samples' own variables takes a few sweeps at
+each of them in turn.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from omics_pymc.metropolis.step import AdaptiveMetropolis
+from paramedic_pymc.evaluation import values_of
+from paramedic_pymc.moves import sample_scheme
+
+if TYPE_CHECKING:
+    from paramedic_pymc.model import ParamedicModel
+
+_LOCAL_DIMS = {"sample_id", "further_run", "measured_cell"}
+_TUNING_STEPS, _SWEEPS = 200, 5
+
+
+def posterior_for(builder: "ParamedicModel", fitted: xr.Dataset, seed: int) -> xr.Dataset:
+    """Replace the per-sample variables of ``fitted`` by those of the builder's new samples."""
+    model = builder.build()
+    dims = model.named_vars_to_dims
+    local = [
+        variable
+        for variable in model.free_RVs
+        if variable.name not in fitted or _LOCAL_DIMS & set(dims.get(variable.name, ()))
+    ]
+    held = {
+        model.rvs_to_values[variable].name: _transformed(
+            model, variable, values_of(model, fitted, variable), "forward"
+        )
+        for variable in model.free_RVs
+        if variable not in local
+    }
+    start = builder.start(model)
+    point = {
+        model.rvs_to_values[variable].name: start.get(
+            variable.name, np.zeros([len(model.coords[dim]) for dim in dims[variable.name]])
+        )
+        for variable in local
+    }
+    shape = fitted.sizes["chain"], fitted.sizes["draw"]
+    n_draws, rng = shape[0] * shape[1], np.random.default_rng([seed, 6])
+    point |= {name: values[0] for name, values in held.items()}
+    step = AdaptiveMetropolis(
+        [model.rvs_to_values[variable] for variable in local],
+        moves=sample_scheme(model, {variable.name for variable in local}),
+        model=model,
+        initial_point=point,
+        sweeps=_SWEEPS,
+        rng=rng,
+    )
+    step.setup_chain(rng, _TUNING_STEPS, n_draws)
+    points = []
+    for draw in range(-_TUNING_STEPS, n_draws):
+        if draw == 0:
+            step.stop_tuning()
+        point, _ = step.step(
+            point | {name: values[draw % n_draws] for name, values in held.items()}
+        )
+        points.append(point)
+
+    posterior = fitted.drop_dims(_LOCAL_DIMS, errors="ignore")
+    for variable in local:
+        name = model.rvs_to_values[variable].name
+        values = np.stack([point[name] for point in points[_TUNING_STEPS:]])
+        values = _transformed(model, variable, values, "backward")
+        labelled = xr.DataArray(
+            values.reshape(*shape, *values.shape[1:]),
+            dims=("chain", "draw", *dims[variable.name]),
+            coords={dim: list(model.coords[dim]) for dim in dims[variable.name]},
+        )
+        posterior[variable.name] = labelled
+    return posterior
+
+
+def _transformed(
+    model: pm.Model, variable: pt.TensorVariable, values: np.ndarray, direction: str
+) -> np.ndarray:
+    """Take draws to the unconstrained space ("forward"), or from it."""
+    if (transform := model.rvs_to_transforms[variable]) is None:
+        return values
+    moved = getattr(transform, direction)(pt.as_tensor(values), *variable.owner.inputs)
+    return moved.eval(mode="FAST_COMPILE")

@@ -1,0 +1,108 @@
+"""New measurements of the concentrations that a fit has drawn."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import vectorize_graph
+
+from paramedic_pymc.qpcr.cells import Measurements, Recovered
+from paramedic_pymc.recovery import Recovery
+
+# NumPy draws no Poisson count above 9e18. Past this mean, only the relative error is drawn.
+_LARGEST_MEAN = 1e15
+
+
+class Assay:
+    """Draws what qPCR would report for every taxon of a sample, from the model's distribution."""
+
+    def __init__(self, recovery: Recovery) -> None:
+        study, parameters = recovery.builder.study, recovery.graph.community.parameters
+        self._seed, self._log_conversion = recovery.seed, study.log_conversion
+        self._limit = study.limits.reindex(study.taxa, fill_value=0.0).to_numpy()
+        # Where an assay's zeros are what stands for "not detected", so are its predictions.
+        zeros = (study.qpcr == 0).any().reindex(study.taxa, fill_value=False).to_numpy(dtype=bool)
+        self._reported = np.where(zeros, 0.0, self._limit)
+        self._parameters = recovery.evaluator.function(list(parameters.values()))()
+
+        taxa = np.arange(len(study.taxa))
+        mu, sample = pt.vector(shape=taxa.shape), pt.lscalar()
+        samples = pt.full(taxa.shape, sample)
+        symbols = {name: value.type() for name, value in parameters.items()}
+        planned = Measurements(
+            np.full(len(taxa), np.nan), self._limit, samples, taxa, taxa, samples
+        )
+        reading = recovery.builder.qpcr_model.distribution(mu, planned, symbols)
+        batches = {
+            part: pt.tensor(shape=(None, *part.type.shape)) for part in (mu, *symbols.values())
+        }
+        self._draw = pm.compile(
+            [sample, *batches.values()],
+            vectorize_graph(reading, batches),
+            mode="FAST_COMPILE",
+            on_unused_input="ignore",
+        )
+        self._generators = [
+            shared
+            for shared in self._draw.get_shared()
+            if not isinstance(shared.type, pt.TensorType)
+        ]
+        self._lock = threading.Lock()
+
+    def __call__(self, sample: int, log_mu: np.ndarray) -> np.ndarray:
+        """Readings per extract, draw by taxon."""
+        mu = np.exp(log_mu - self._log_conversion[sample])
+        excess = np.maximum(mu / _LARGEST_MEAN, 1.0)
+        with self._lock, np.errstate(divide="ignore"):
+            for stream, generator in enumerate(self._generators):
+                generator.set_value(np.random.default_rng([self._seed, 4, sample, stream]))
+            readings = self._draw(sample, mu / excess, *self._parameters) * excess
+        return np.where(readings <= self._limit, self._reported, readings)
+
+
+def posterior_predictive(recovery: Recovery) -> dict[str, xr.Dataset]:
+    """ArviZ groups of replicated and observed reads and qPCR, given each run's depth."""
+    study, posterior, assay = recovery.builder.study, recovery.posterior, Assay(recovery)
+    reads = study.reads[study.taxa].to_numpy(dtype=np.int64)
+    assayed = study.taxa.get_indexer(study.qpcr.columns)
+    n_draws = recovery.evaluator.n_draws
+    efficiency = np.ones((n_draws, len(study.taxa), 1))
+    if "e" in posterior:
+        efficiency = posterior["e"].transpose("chain", "draw", "taxon", ...).to_numpy()
+        efficiency = efficiency.reshape(n_draws, len(study.taxa), -1)
+    batch = np.zeros(len(reads), int)
+    if study.batches is not None and efficiency.shape[2] > 1:
+        batch = study.batches.codes
+    new_reads = np.empty((n_draws, *reads.shape), np.int64)
+
+    def replicate(sample: int, drawn: Recovered) -> np.ndarray:
+        rng = np.random.default_rng([recovery.seed, 5, sample])
+        for run in np.flatnonzero(study.run_sample == sample):
+            weight = np.exp(drawn.log_sequenced) * efficiency[:, :, batch[run]]
+            shares = weight / weight.sum(axis=1, keepdims=True)
+            new_reads[:, run] = rng.multinomial(reads[run].sum(), shares)
+        return assay(sample, drawn.log_mu)[:, assayed]
+
+    new_qpcr = np.stack(recovery.each_sample(replicate), axis=1)
+    # One value stands for a cell, so that it has the same error as its replicate.
+    first = study.qpcr.groupby(level=0).first().reindex(study.sample_ids)
+    coords = {
+        "run": study.run_labels,
+        "taxon": study.taxa,
+        "sample_id": study.sample_ids,
+        "assay": pd.Index(study.qpcr.columns, name="assay"),
+    }
+    observed = {"reads": (("run", "taxon"), reads), "qpcr": (("sample_id", "assay"), first)}
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    replicated = {
+        name: (("chain", "draw", *observed[name][0]), values.reshape(*shape, *values.shape[1:]))
+        for name, values in (("reads", new_reads), ("qpcr", new_qpcr))
+    }
+    draws = {"chain": posterior["chain"], "draw": posterior["draw"]}
+    return {
+        "observed_data": xr.Dataset(observed, coords),
+        "posterior_predictive": xr.Dataset(replicated, coords | draws),
+    }

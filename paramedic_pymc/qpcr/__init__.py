@@ -1,0 +1,1 @@
+"""Ways in which qPCR measures a concentration."""

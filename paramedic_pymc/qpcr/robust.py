@@ -1,0 +1,148 @@
+"""The default qPCR model, for values as laboratories report them."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy import special
+
+from omics_pymc.errors import InputError
+from paramedic_pymc.graph.variables import standard_normal
+from paramedic_pymc.kernels import conditional
+from paramedic_pymc.layout import Layout
+from paramedic_pymc.ops import CensoredCell, log_poisson_lognormal
+from paramedic_pymc.priors import Priors
+from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State, draw_sequenced
+from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered
+
+_TYPICAL_LOG_SCATTER = -1.0
+_LOG_SCATTER_SD = 0.7
+
+
+@dataclass(frozen=True)
+class RobustQpcr(QpcrModel):
+    """Lognormal qPCR with a detection limit, beside reads that scatter and sometimes disagree.
+
+    Parameters
+    ----------
+    error : float
+        The standard deviation of log qPCR. With replicates it is learned, starting from this.
+    discordance : float
+        The prior share of measured cells whose reads have nothing to do with their qPCR, as when
+        an assay fails or cross-reacts.
+    """
+
+    error: float = 0.2
+    discordance: float = 0.03
+
+    censors: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not 0 < self.error < np.inf:
+            raise InputError(f"error is {self.error!r}. Give a positive number, such as 0.2.")
+        if not 0 <= self.discordance < 1:
+            raise InputError(f"discordance is {self.discordance!r}. Give a share below 1.")
+
+    def parameters(self, layout: Layout, priors: Priors) -> Parameters:
+        if not layout.replicated_qpcr:
+            return {"sigma_qpcr": pt.as_tensor(np.float64(self.error))}
+        variance = pm.InverseGamma("qpcr_variance", 2.0, 2 * self.error**2)
+        return {"sigma_qpcr": pm.Deterministic("sigma_qpcr", pt.sqrt(variance))}
+
+    def scatter(self, layout: Layout) -> TensorVariable:
+        centre, anchors = _TYPICAL_LOG_SCATTER, pt.zeros(0)
+        if layout.n_anchors:
+            centre = pm.Normal("log_scatter_centre", centre, 1.5)
+            anchors = pm.Normal("log_scatter", centre, _LOG_SCATTER_SD, dims="anchor")
+        others = centre + _LOG_SCATTER_SD * standard_normal("scatter_z", "unassayed")
+        return pt.exp(pt.concatenate([anchors, others]))
+
+    def discordant_share(self) -> float:
+        return self.discordance
+
+    def distribution(
+        self, mu: TensorVariable, measurements: Measurements, parameters: Parameters
+    ) -> TensorVariable:
+        reading = pm.LogNormal.dist(pt.log(mu), parameters["sigma_qpcr"])
+        return pm.Censored.dist(reading, lower=measurements.limit, upper=None)
+
+    def integrate(
+        self, cells: Cells, measurements: Measurements, parameters: Parameters
+    ) -> Integral:
+        error = parameters["sigma_qpcr"]
+        mean, variance, detected = _condition_on_detected(cells, measurements, error)
+        sequenced_variance = variance + cells.scatter**2
+        expected, spread = mean + cells.log_rate, pt.sqrt(sequenced_variance)
+
+        # Replicates are all below the limit when their largest is, which is close to normal.
+        is_below = measurements.value <= measurements.limit
+        n_below = measurements.per_cell(is_below)
+        largest_mean, largest_sd = _largest_of_normals(n_below)
+        limit = measurements.per_cell(measurements.limit) / measurements.per_cell(1.0)
+        ceiling = np.log(np.where(n_below > 0, limit, 1.0)) - error * largest_mean
+        noise = (error * largest_sd) ** 2
+        # The chance of that, given what the reads follow, is Phi((edge - log expected) / shape).
+        weight = variance / sequenced_variance
+        edge = expected + (ceiling - mean) / weight
+        shape = pt.sqrt(weight * cells.scatter**2 + noise) / weight
+
+        plain, below = np.flatnonzero(n_below == 0), np.flatnonzero(n_below)
+        reads = log_poisson_lognormal(cells.reads[plain], expected[plain], spread[plain])
+        concordant, qpcr_alone = detected[plain].inc(reads), detected
+        if len(below):
+            arguments = (part[below] for part in (cells.reads, expected, spread, edge, shape))
+            concordant = concordant[below].inc(CensoredCell()(*arguments))
+            margin = ((ceiling - mean) / pt.sqrt(variance + noise))[below]
+            qpcr_alone = detected[below].inc(pm.logcdf(pm.Normal.dist(), margin))
+        logp, state = self.mix(cells, concordant, qpcr_alone)
+        state |= {"below": pt.as_tensor(n_below), "ceiling": ceiling, "noise": noise}
+        state |= {"given_qpcr": mean, "variance": variance, "edge": edge, "shape": shape}
+        return Integral(logp, state)
+
+    def recover(self, rng: np.random.Generator, state: State) -> Recovered:
+        mean, variance, below = state["given_qpcr"], state["variance"], state["below"] > 0
+        scatter_variance = state["scatter"] ** 2
+        spread = np.sqrt(variance + scatter_variance)
+        discordant = rng.random(len(mean)) < state["discordant"]
+        sequenced = draw_sequenced(rng, state, discordant, mean, spread)
+        tilted = below & ~discordant
+        parts = (state["reads"], mean + state["log_rate"], spread, state["edge"], state["shape"])
+        log_expected = conditional.probit(rng, *(part[tilted] for part in parts))
+        sequenced[tilted] = log_expected - state["log_rate"][tilted]
+
+        weight = np.where(discordant, 0.0, variance / (variance + scatter_variance))
+        mean, variance = mean + weight * (sequenced - mean), variance * (1 - weight)
+        reading_sd = np.sqrt(variance + state["noise"])
+        log_below = special.log_ndtr((state["ceiling"] - mean) / reading_sd)
+        reading = reading_sd * special.ndtri_exp(log_below - rng.exponential(size=len(mean)))
+        weight = np.where(below, variance / reading_sd**2, 0.0)
+        log_mu = rng.normal(mean + weight * reading, np.sqrt(variance * (1 - weight)))
+        return Recovered(log_mu, sequenced)
+
+
+def _condition_on_detected(
+    cells: Cells, measurements: Measurements, error: TensorVariable
+) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
+    """Each cell's mean and variance given its detected values, and their log density."""
+    is_detected = measurements.value > measurements.limit
+    logs = np.log(np.where(is_detected, measurements.value, 1.0))
+    n = measurements.per_cell(is_detected)
+    average = measurements.per_cell(logs) / np.maximum(n, 1)
+    squares = measurements.per_cell(is_detected * (logs - average[measurements.cell]) ** 2)
+    gain = n * (cells.sd / error) ** 2
+    residual = average - cells.mean
+    logp = -0.5 * (pt.log1p(gain) + (squares + n * residual**2 / (1 + gain)) / error**2)
+    logp -= n * (pt.log(error) + 0.5 * np.log(2 * np.pi) + average)
+    return average - residual / (1 + gain), cells.sd**2 / (1 + gain), logp
+
+
+def _largest_of_normals(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of the largest of so many standard normals."""
+    distinct, position = np.unique(np.maximum(counts, 1), return_inverse=True)
+    z = np.linspace(-9, 9, 181)
+    density = special.softmax((distinct[:, None] - 1) * special.log_ndtr(z) - z**2 / 2, axis=1)
+    mean = density @ z
+    return mean[position], np.sqrt(density @ z**2 - mean**2)[position]
