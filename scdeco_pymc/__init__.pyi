@@ -1,0 +1,17 @@
+from .distribution import GaussianCopula as GaussianCopula
+from .links import IDENTITY as IDENTITY
+from .links import LOG as LOG
+from .links import LOGIT as LOGIT
+from .links import Link as Link
+from .margin import Margin as Margin
+from .marginals import GA as GA
+from .marginals import NB as NB
+from .marginals import Beta as Beta
+from .marginals import LogTails as LogTails
+from .marginals import Marginal as Marginal
+from .marginals import OIBeta as OIBeta
+from .model import CopulaModel as CopulaModel
+from .predictors import Predictor as Predictor
+from .priors import Priors as Priors
+from .results import CopulaFit as CopulaFit
+from .simulation import simulate as simulate

@@ -1,0 +1,252 @@
+"""Both tails of the beta distribution in logs, with derivatives by its shapes.
+
+The negative binomial's tails are incomplete beta functions, and the gamma's are their limit as one
+shape grows, so this one kernel serves every built-in marginal. It takes the smaller tail from the
+continued fraction of DiDonato & Morris (1992), at a cost that hardly depends on the count.
+"""
+
+import math
+
+import numpy as np
+
+from omics_pymc.compiled import inline, kernel, log, log1p, polynomial
+from scdeco_pymc.kernels.elementary import copy, log_complement, log_near_one, log_sum, spread
+from scdeco_pymc.kernels.normal import LOG_ROOT_2PI
+
+_CHUNK = 512  # cells at a time, so that the working arrays stay in cache
+_LANES = 32  # fractions that advance together until all have converged
+_TOLERANCE = 1e-12
+_MOST_TERMS = 1_000_000
+
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+_STIRLING_SLOPE = tuple((2 * k + 1) * c for k, c in enumerate(_STIRLING))
+_RISING = (5040.0, 13068.0, 13132.0, 6769.0, 1960.0, 322.0, 28.0, 1.0)  # (z + 1) ... (z + 7)
+_RISING_SLOPE = tuple(k * c for k, c in enumerate(_RISING))[1:]
+
+
+@inline
+def _gamma_remainder(z: float) -> tuple[float, float]:
+    """``log Gamma(z) - z log z + z - log sqrt(2 pi)`` and its derivative, both without cancellation."""
+    small = z < 8.0
+    shifted = z + 8.0 if small else z
+    inverse = 1.0 / shifted
+    square = inverse * inverse
+    value = inverse * polynomial(square, _STIRLING)
+    slope = -0.5 * inverse - square * polynomial(square, _STIRLING_SLOPE)
+    # Gamma(z) = Gamma(z + 8) / (z (z + 1) ... (z + 7)) brings a small z within Stirling's reach.
+    rising = polynomial(z, _RISING)
+    growth = shifted / z
+    log_growth = log(growth)
+    recurrence = growth / (rising * square * square * square * inverse) if small else 1.0
+    value += z * log_growth + 0.5 * log(recurrence * recurrence * inverse) - (8.0 if small else 0.0)
+    if small:
+        slope += log_growth - 1.0 / z - polynomial(z, _RISING_SLOPE) / rising
+    return value, slope
+
+
+@inline
+def _terms(m: float, a: float, b: float, x: float, y: float) -> tuple[float, ...]:
+    """The fraction's `m`-th numerator and denominator, then their derivatives by `a` and by `b`."""
+    u, v = 1.0 / (a + (2.0 * m - 1.0)), 1.0 / (a + (2.0 * m + 1.0))
+    rise, total, share = a + (m - 1.0), a + b + (m - 1.0), (a + m) * v
+    left, right = m * (b - m) * x * u, x * u * rise * total
+    gap = a * y - b * x + 1.0 + m * (1.0 + y)
+    return (
+        left * right,
+        m + left + share * gap,
+        left * u * (x * (rise + total) - 2.0 * right),
+        (m + 1.0) * v * v * gap + share * y - left * u,
+        x * u * (m * right + left * rise),
+        x * (m * u - share),
+    )
+
+
+@inline
+def _fractions(cells: np.ndarray, size: int, gradient: bool) -> None:
+    """Sum the fractions of ``x**a y**b / (B(a, b) I_x(a, b))`` by Steed's method.
+
+    The rows of `cells` are a, b, x, y, then room for the sum, its last step and the ratio of the
+    last two denominators, each followed by its derivatives by a and b.
+    """
+    a, b, x, y = cells[0], cells[1], cells[2], cells[3]
+    total, total_a, total_b = cells[4], cells[5], cells[6]
+    step, step_a, step_b = cells[7], cells[8], cells[9]
+    ratio, ratio_a, ratio_b = cells[10], cells[11], cells[12]
+    for i in range(size):
+        top, bottom, top_a, bottom_a, top_b, bottom_b = _terms(1.0, a[i], b[i], x[i], y[i])
+        r = 1.0 / bottom
+        ratio[i], ratio_a[i], ratio_b[i] = r, -r * r * bottom_a, -r * r * bottom_b
+        step[i] = top * r
+        step_a[i], step_b[i] = top_a * r + top * ratio_a[i], top_b * r + top * ratio_b[i]
+        v, gap = 1.0 / (a[i] + 1.0), a[i] * y[i] - b[i] * x[i] + 1.0
+        total[i] = a[i] * v * gap + step[i]
+        total_a[i] = v * (v * gap + a[i] * y[i]) + step_a[i]
+        total_b[i] = step_b[i] - a[i] * v * x[i]
+
+    for term in range(2, _MOST_TERMS):
+        m, moving = float(term), False
+        if gradient:
+            for i in range(size):
+                top, bottom, top_a, bottom_a, top_b, bottom_b = _terms(m, a[i], b[i], x[i], y[i])
+                carry = top * ratio[i]
+                carry_a = top_a * ratio[i] + top * ratio_a[i]
+                carry_b = top_b * ratio[i] + top * ratio_b[i]
+                r = 1.0 / (bottom + carry)
+                r_a, r_b = -r * r * (bottom_a + carry_a), -r * r * (bottom_b + carry_b)
+                by_a = -(carry_a * r + carry * r_a) * step[i] - carry * r * step_a[i]
+                by_b = -(carry_b * r + carry * r_b) * step[i] - carry * r * step_b[i]
+                ratio_a[i], step_a[i], ratio_b[i], step_b[i] = r_a, by_a, r_b, by_b
+                total_a[i] += by_a
+                total_b[i] += by_b
+                # At a whole b the fraction ends early, but its derivative by b does not.
+                moving |= abs(by_a) + abs(by_b) > _TOLERANCE * abs(total[i])
+        for i in range(size):
+            top, bottom = _terms(m, a[i], b[i], x[i], y[i])[:2]
+            carry = top * ratio[i]
+            ratio[i] = 1.0 / (bottom + carry)
+            step[i] *= -carry * ratio[i]
+            total[i] += step[i]
+            moving |= abs(step[i]) > _TOLERANCE * abs(total[i])
+        if not moving:
+            return
+    total[:] = math.nan
+
+
+@inline
+def _sides(a: float, b: float, odds: float) -> tuple[float, float, bool]:
+    """``x``, ``1 - x``, and whether the upper tail's fraction is the one that converges fast."""
+    y = 1.0 / (1.0 + odds)
+    x = odds * y
+    return x, y, (a + 2.0) * y < (b + 2.0) * x
+
+
+@inline
+def _front(a: float, b: float, x: float, y: float) -> tuple[float, float, float]:
+    """``log(x**a y**b / B(a, b))`` in deviance form, and its derivatives by `a` and `b`."""
+    gap, per_a, per_b = a * y - b * x, 1.0 / a, 1.0 / b
+    log_x = log_near_one(x * (a + b) * per_a, -gap * per_a)
+    log_y = log_near_one(y * (a + b) * per_b, gap * per_b)
+    rest, slope = _gamma_remainder(a + b)
+    rest_a, slope_a = _gamma_remainder(a)
+    rest_b, slope_b = _gamma_remainder(b)
+    value = a * log_x + b * log_y + rest - rest_a - rest_b - LOG_ROOT_2PI
+    return value, log_x + slope - slope_a, log_y + slope - slope_b
+
+
+@inline
+def _interior(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.ndarray) -> None:
+    """Fill the rows of `out` as `beta_tails` returns them, for cells off the edge of the support."""
+    a, b, odds = given[0], given[1], given[2]
+    work = np.empty((8, _CHUNK))
+    lanes = np.empty((13, _LANES))
+    for start in range(0, size, _LANES):
+        width = min(_LANES, size - start)
+        a_, b_, odds_ = a[start:], b[start:], odds[start:]
+        for i in range(width):
+            x, y, upper = _sides(a_[i], b_[i], odds_[i])
+            lanes[0, i], lanes[1, i] = (b_[i] + counts, a_[i]) if upper else (a_[i], b_[i])
+            lanes[2, i], lanes[3, i] = (y, x) if upper else (x, y)
+        _fractions(lanes, width, gradient)
+        for row in range(3):
+            sums = work[row, start:]
+            for i in range(width):
+                sums[i] = lanes[4 + row, i]
+
+    for i in range(size):
+        x, y, _ = _sides(a[i], b[i], odds[i])
+        work[3, i], work[4, i], work[5, i] = _front(a[i], b[i], x, y)
+
+    for i in range(size):
+        _, y, upper = _sides(a[i], b[i], odds[i])
+        at = work[3, i] - (log(b[i]) if counts else 0.0)
+        # P(Y > b) starts from the mass of b + 1.
+        lead = ((a[i] + b[i]) * y if upper else b[i]) if counts else 1.0
+        small = at + log(lead / work[0, i])
+        known, work[6, i] = log_sum(small, at if counts else -math.inf)
+        large, work[7, i] = log_complement(known)
+        out[0, i], out[2, i] = (large, small) if upper else (small, large)
+        out[1, i] = at
+
+    for by in range(3 * gradient):
+        of_below, of_at, of_above = out[3 * by + 3], out[3 * by + 4], out[3 * by + 5]
+        for i in range(size):
+            x, y, upper = _sides(a[i], b[i], odds[i])
+            first, second = work[1, i] / work[0, i], work[2, i] / work[0, i]
+            if by == 0:
+                at = work[4, i]
+                small = at - (second - counts / (a[i] + b[i]) if upper else first)
+            elif by == 1:
+                at = work[5, i]
+                small = at - (first if upper else second)
+            else:  # a tail's derivative by log(odds) is its front
+                at = (a[i] * y - b[i] * x) / odds[i]
+                small = (-work[0, i] if upper else work[0, i]) / odds[i]
+            large = work[7, i] * (small + work[6, i] * (at - small))
+            of_below[i], of_above[i] = (large, small) if upper else (small, large)
+            of_at[i] = at
+
+
+@inline
+def _edge(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.ndarray) -> None:
+    """Fill the rows of `out` as if every observation were 0."""
+    out[:] = 0.0
+    out[: 1 if counts else 2] = -math.inf
+    if not counts:
+        return
+    a, odds = given[0], given[2]
+    for i in range(size):
+        log_x = -log1p(1.0 / odds[i])
+        out[1, i] = a[i] * log_x
+        out[2, i], slope = log_complement(a[i] * log_x)
+        if gradient:
+            by_odds = a[i] / (odds[i] * (1.0 + odds[i]))
+            out[4, i], out[5, i] = log_x, slope * log_x
+            out[10, i], out[11, i] = by_odds, slope * by_odds
+
+
+@kernel
+def beta_tails(
+    gradient: bool, odds: np.ndarray, a: np.ndarray, b: np.ndarray, discrete: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The logs of the probability below, the density at, and the probability above an observation.
+
+    Parameters
+    ----------
+    odds : ndarray of shape (n,)
+        ``x / (1 - x)``, which keeps both ends of (0, 1) accurate.
+    a, b : ndarray of shape (n,) or (1,)
+    discrete : ndarray of one bool
+        If false, the observation is ``log(odds)`` for ``x ~ Beta(a, b)``. If true, it is the count
+        `b` from a negative binomial of size `a` and success probability ``x``.
+
+    Returns
+    -------
+    tuple of 12 arrays
+        Below, at and above; then their derivatives by `a`, by `b` and by `odds`.
+    """
+    n, counts = len(odds), discrete.item()
+    rows = 12 if gradient else 3
+    out = np.empty((rows, n))
+    given, found = np.empty((3, _CHUNK)), np.empty((rows, _CHUNK))
+    places = np.empty(_CHUNK, np.uint64)
+    for start in range(0, n, _CHUNK):
+        size = min(_CHUNK, n - start)
+        spread(a, given[0, :size], start, n)
+        spread(b, given[1, :size], start, n)
+        spread(odds, given[2, :size], start, n)
+        _edge(given, size, counts, gradient, found)
+        for row in range(rows):
+            copy(found[row], out[row, start : start + size])
+
+        inside = np.uint64(0)  # unsigned, as numba then skips its test for negative indices
+        for i in range(size):
+            places[inside] = start + i
+            for row in range(3):
+                given[row, inside] = given[row, i]
+            inside += np.uint64(given[1 if counts else 2, i] != 0.0)
+        _interior(given, np.int64(inside), counts, gradient, found)
+        for row in range(rows):
+            for i in range(np.int64(inside)):
+                out[row, places[i]] = found[row, i]
+    d = out[3:] if gradient else np.empty((9, 0))
+    return out[0], out[1], out[2], d[0], d[1], d[2], d[3], d[4], d[5], d[6], d[7], d[8]

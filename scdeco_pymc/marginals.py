@@ -1,0 +1,294 @@
+"""The distribution of one feature: the `Marginal` interface, and the built-in families."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy import special, stats
+
+from omics_pymc.errors import InputError, listing
+from scdeco_pymc import ops
+from scdeco_pymc.kernels.quantiles import LARGEST_SUMMED, count_quantile
+from scdeco_pymc.links import LOG, LOGIT, Link
+
+
+class LogTails(NamedTuple):
+    """``log P(Y < y)``, the log density or probability of ``y``, and ``log P(Y > y)``."""
+
+    below: TensorVariable
+    at: TensorVariable
+    above: TensorVariable
+
+    @classmethod
+    def of(cls, dist: TensorVariable, y: TensorVariable) -> Self:
+        """Take the three from a PyMC distribution, such as ``pm.LogNormal.dist(m, s)``."""
+        step = 1 if dist.dtype.startswith("int") else 0
+        return cls(pm.logcdf(dist, y - step), pm.logp(dist, y), pm.logccdf(dist, y))
+
+
+@dataclass(frozen=True)
+class Marginal(ABC):
+    """A family of distributions for one feature, with a mean `mu` and a positive `alpha`.
+
+    A subclass writes `log_tails` and `quantile` for the family without dropout, and sets the class
+    attributes that differ from the defaults. Dropout, the copula, gradients, sampling, screening
+    and input checks then follow.
+
+    Attributes
+    ----------
+    zero_inflated : bool
+        Whether a cell may drop out, and show 0. Set it for each instance.
+    link : Link
+        Of the mean.
+    discrete : bool
+        Whether the values are whole numbers.
+    bounds : tuple of float
+        The open interval that holds the values.
+    atoms : tuple of float
+        Values that have a probability of their own, though the family is continuous or they lie
+        on its bounds.
+    extras : tuple of str
+        Names of further probabilities. Each gets a logit link and the dropout formula, and comes
+        to both methods as a keyword.
+
+    Examples
+    --------
+    >>> class LogNormal(Marginal):
+    ...     def log_tails(self, y, mu, alpha):
+    ...         return LogTails.of(pm.LogNormal.dist(pt.log(mu), tau=alpha), y)
+    ...
+    ...     def quantile(self, u, mu, alpha):
+    ...         return mu * np.exp(special.ndtri(u) / np.sqrt(alpha))
+    >>> LogNormal(zero_inflated=True).name
+    'ZILogNormal'
+    """
+
+    zero_inflated: bool = False
+
+    link: ClassVar[Link] = LOG
+    discrete: ClassVar[bool] = False
+    bounds: ClassVar[tuple[float, float]] = (0.0, math.inf)
+    atoms: ClassVar[tuple[float, ...]] = ()
+    extras: ClassVar[tuple[str, ...]] = ()
+    #: What `log_tails` sees in place of a zero that only dropout explains. Its answer is unused.
+    stand_in: ClassVar[float] = 0.5
+    #: Shape and rate of the gamma prior on `alpha` under ``Priors.published()``.
+    vague_prior: ClassVar[float] = 0.001
+
+    @abstractmethod
+    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any, *args: Any, **kw: Any) -> LogTails:
+        """Both tails and the density at `y`, a vector; parameters are vectors or scalars.
+
+        Compute each tail directly, not as the other's complement, so that outliers stay accurate.
+        """
+
+    @abstractmethod
+    def quantile(self, u: np.ndarray, mu: Any, alpha: Any, *args: Any, **kw: Any) -> np.ndarray:
+        """The smallest value whose distribution function reaches `u`; all are NumPy vectors."""
+
+    def typical_alpha(self, mean: float) -> float:
+        """A plausible `alpha` for data with this mean: the centre of its prior, and its start."""
+        return 3.0
+
+    @property
+    def name(self) -> str:
+        """The family's name in messages and results."""
+        return "ZI" * self.zero_inflated + type(self).__name__
+
+    @property
+    def shares(self) -> tuple[str, ...]:
+        """The names of the parameters that are probabilities, and follow the dropout formula."""
+        return ("dropout",) * self.zero_inflated + self.extras
+
+    @property
+    def links(self) -> dict[str, Link]:
+        """The link of each parameter, in the order in which they are passed around."""
+        return {"mu": self.link, "alpha": LOG} | dict.fromkeys(self.shares, LOGIT)
+
+    def is_atom(self, y: Any) -> Any:
+        """Where `y`, an array or tensor, has a probability without dropout's help."""
+        found = _within(y, *self.bounds) & (y % 1 <= 0) if self.discrete else y < -math.inf
+        for atom in self.atoms:
+            found = found | _equal(y, atom)
+        return found
+
+    def supports(self, y: Any) -> Any:
+        """Where `y`, an array or tensor, is a possible value."""
+        possible = self.is_atom(y) if self.discrete else self.is_atom(y) | _within(y, *self.bounds)
+        return possible | _equal(y, 0) if self.zero_inflated else possible
+
+    def is_ordinary(self, y: np.ndarray) -> np.ndarray:
+        """Where `y` says something about `mu` and `alpha`."""
+        if self.discrete:
+            return np.ones(y.shape, bool)
+        return ~self.is_atom(y) & ~(self.zero_inflated & (y == 0))
+
+    def level(self, y: np.ndarray, offset: np.ndarray | None) -> float:
+        """A rough estimate of the mean's predictor, less its offset."""
+        ordinary = self.is_ordinary(y)
+        shift = np.zeros(1) if offset is None else offset[ordinary]
+        typical = np.log(np.exp(shift).mean()) if self.link == LOG else shift.mean()
+        return float(self.link.link(y[ordinary].mean()) - typical)
+
+    def rough_share(self, y: np.ndarray, parameter: str) -> float:
+        """A rough estimate of one of `shares`."""
+        cells = y == 0 if parameter == "dropout" else self.is_atom(y)
+        return float(np.clip(cells.mean() / (2 if self.discrete else 1), 0.02, 0.98))
+
+    def columns(self, y: TensorVariable, dropout: Any = 0.0, **base: Any) -> list[TensorVariable]:
+        """The rows of this margin's table for the copula kernel (see `kernels.latent`)."""
+        atom = self.is_atom(y)
+        zero = _equal(y, 0) if self.zero_inflated else False
+        if self.zero_inflated and self.stand_in and not self.is_atom(np.float64(0)):
+            y = pt.switch(zero, self.stand_in, y)
+        return [ops.vector(row) for row in (*self.log_tails(y, **base), dropout, atom, zero)]
+
+    def draw(self, u: np.ndarray, dropout: Any = 0.0, **base: Any) -> np.ndarray:
+        """Turn uniform numbers into values, with dropout at the low end."""
+        u, dropout, *values = np.broadcast_arrays(u, dropout, *base.values())
+        kept = u >= dropout
+        rescaled = np.clip((u[kept] - dropout[kept]) / (1 - dropout[kept]), 1e-300, 1 - 1e-16)
+        drawn = np.zeros(u.shape)
+        drawn[kept] = self.quantile(
+            rescaled, **{name: value[kept] for name, value in zip(base, values, strict=True)}
+        )
+        return drawn
+
+
+def _equal(y: Any, value: float) -> Any:
+    return (y >= value) & (y <= value)  # == compares tensors by identity
+
+
+def _within(y: Any, low: float, high: float) -> Any:
+    return (y > low) & (y < high)
+
+
+class NB(Marginal):
+    """Negative binomial counts, with variance ``mu + mu**2 / alpha``."""
+
+    discrete = True
+    atoms = (0.0,)
+
+    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any) -> LogTails:
+        return LogTails(*ops.beta_tails(pt.full_like(y, alpha / mu), alpha, y, counts=True))
+
+    def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
+        counts = count_quantile(u, mu, alpha)
+        large = counts > LARGEST_SUMMED
+        counts[large] = stats.nbinom.ppf(u[large], alpha[large], (alpha / (alpha + mu))[large])
+        return counts
+
+
+class GA(Marginal):
+    """Gamma, with shape ``mu * alpha`` and rate ``alpha``."""
+
+    stand_in = 0.0
+
+    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any) -> LogTails:
+        huge = 1e40  # the gamma is the beta's limit as its second shape grows
+        below, at, above = ops.beta_tails(y * (alpha / huge), mu * alpha, huge)
+        return LogTails(below, at - ops.log(y), above)
+
+    def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
+        # A draw that rounds to 0 would pass for dropout.
+        return np.maximum(special.gammaincinv(mu * alpha, u) / alpha, _SMALLEST)
+
+    def typical_alpha(self, mean: float) -> float:
+        return 3.0 / mean
+
+
+class Beta(Marginal):
+    """Beta, with shapes ``mu * alpha`` and ``(1 - mu) * alpha``."""
+
+    link = LOGIT
+    bounds = (0.0, 1.0)
+    stand_in = 0.0
+    vague_prior = 0.01
+
+    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any) -> LogTails:
+        below, at, above = ops.beta_tails(y / (1 - y), mu * alpha, (1 - mu) * alpha)
+        return LogTails(below, at - ops.log(y * (1 - y)), above)
+
+    def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
+        drawn = special.betaincinv(mu * alpha, (1 - mu) * alpha, u)
+        return np.clip(drawn, _SMALLEST, np.nextafter(1, 0))  # 0 and 1 are not in the support
+
+    def typical_alpha(self, mean: float) -> float:
+        return 10.0
+
+
+class OIBeta(Marginal):
+    """A beta with mass at 1: a cell that did not drop out is 1 with probability `saturation`.
+
+    With ``zero_inflated=True`` it is ``"ZOIBeta"``, for methylation rates.
+    """
+
+    link = LOGIT
+    bounds = (0.0, 1.0)
+    atoms = (1.0,)
+    extras = ("saturation",)
+    vague_prior = Beta.vague_prior
+
+    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any, saturation: Any) -> LogTails:
+        full = y >= 1
+        below, at, above = Beta().log_tails(pt.switch(full, 0.5, y), mu, alpha)
+        log_full, log_partial = ops.log(saturation), ops.log(1 - saturation)
+        return LogTails(
+            log_partial + pt.switch(full, 0.0, below),
+            pt.switch(full, log_full, log_partial + at),
+            pt.switch(full, -np.inf, ops.log(saturation + (1 - saturation) * ops.exp(above))),
+        )
+
+    def quantile(self, u: np.ndarray, mu: Any, alpha: Any, saturation: Any) -> np.ndarray:
+        partial = Beta().quantile(np.minimum(u / (1 - saturation), 1), mu, alpha)
+        return np.where(u > 1 - saturation, 1.0, partial)
+
+    def typical_alpha(self, mean: float) -> float:
+        return Beta().typical_alpha(mean)
+
+    @property
+    def name(self) -> str:
+        return "ZOIBeta" if self.zero_inflated else "OIBeta"
+
+
+_SMALLEST = 1e-200
+
+FAMILIES: dict[str, Marginal] = {
+    marginal.name: marginal
+    for family in (NB, GA, Beta, OIBeta)
+    for marginal in (family(), family(zero_inflated=True))
+}
+
+
+def as_marginal(marginal: str | Marginal) -> Marginal:
+    """Look up a built-in family by its name, in any letter case, or pass a `Marginal` through."""
+    if isinstance(marginal, Marginal):
+        return marginal
+    by_name = {name.casefold(): family for name, family in FAMILIES.items()}
+    if isinstance(marginal, str) and (found := by_name.get(marginal.strip().casefold())):
+        return found
+    raise InputError(
+        f"Unknown marginal {marginal!r}. Choose from {listing(FAMILIES, most=len(FAMILIES))}, "
+        "or give an instance of a Marginal subclass."
+    )
+
+
+def as_marginals(marginals: str | Marginal | Sequence[str | Marginal]) -> tuple[Marginal, Marginal]:
+    """The two margins' families. A single one serves both."""
+    first, second = pair(marginals, "marginals")
+    return as_marginal(first), as_marginal(second)
+
+
+def pair(value: Any, name: str) -> tuple[Any, Any]:
+    """An argument for each margin, from a list or tuple of two, or from one that serves both."""
+    if not isinstance(value, list | tuple):
+        return value, value
+    if len(value) != 2:
+        raise InputError(f"{name} has {len(value)} entries. Give one, or one for each feature.")
+    return value[0], value[1]

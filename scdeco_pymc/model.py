@@ -1,0 +1,272 @@
+"""`CopulaModel`: how the correlation of two features depends on covariates."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from omics_pymc import Block, ModelBuilder, Run, Slide
+from omics_pymc.errors import InputError
+from omics_pymc.formulas import Design, GroupTerm
+from omics_pymc.tables import Table, label
+from scdeco_pymc.data import (
+    Data,
+    Dataset,
+    column_name,
+    common_cells,
+    formula_columns,
+    mean_offset,
+    measured,
+)
+from scdeco_pymc.distribution import GaussianCopula
+from scdeco_pymc.links import CORRELATION
+from scdeco_pymc.margin import Margin
+from scdeco_pymc.marginals import Marginal, as_marginals, pair
+from scdeco_pymc.patterns import distinct_rows, per_pattern
+from scdeco_pymc.predictors import Predictor, normal_coefficients, normal_effects
+from scdeco_pymc.priors import Priors
+from scdeco_pymc.results import CopulaFit
+
+type Pair[T] = T | Sequence[T]
+
+
+class CopulaModel(ModelBuilder[CopulaFit]):
+    """Two features of single cells, joined by a Gaussian copula whose rho follows covariates.
+
+    This is scDECO's model (Ma, Davis & Ho 2023), with ``rho = tanh(x' tau / 2)``. A subclass may
+    override `coefficients`, `group_effects`, `alpha`, `linear_predictor` or `likelihood`.
+
+    Parameters
+    ----------
+    data : table, list of tables, AnnData or MuData
+        Cells in rows. Several tables or modalities are matched by cell id.
+    features : pair of str
+        In a MuData, ``"modality:name"`` chooses among features of the same name.
+    marginals : pair of str or Marginal
+        NB, ZINB, GA, ZIGA, Beta, ZIBeta, OIBeta or ZOIBeta, in any letter case.
+    cells : table, optional
+        Covariates, when they are not in `data`.
+    layer : str or pair, optional
+        Of an AnnData or MuData; None is ``X``.
+    correlation : str
+        A formula, such as ``"~ Group + (Group | donor)"`` or ``"~ bs(pseudotime, df=5)"``.
+    mean : str or pair, optional
+        None follows `correlation`, or a shift in means would pass for one in correlation.
+    dropout : str or pair
+    depth, offset : str or pair, optional
+        Columns that shift the mean's predictor: the log of a depth, or an offset as it is.
+    priors : Priors
+
+    Attributes
+    ----------
+    values, cells : DataFrame
+        The two features, and the covariates that the model reads.
+    margins : pair of Margin
+    correlation : Predictor
+
+    Raises
+    ------
+    InputError
+        For input that the model cannot use.
+
+    Examples
+    --------
+    >>> from scdeco_pymc import simulate
+    >>> model = CopulaModel(simulate(), ("y1", "y2"), ("ZINB", "ZIGA"), correlation="~ x")
+    >>> [predictor.name for predictor in model.predictors]
+    ['eta1', 'eta2', 'beta1', 'beta2', 'tau']
+    """
+
+    samplers = ("nuts", "metropolis", "laplace")
+
+    def __init__(
+        self,
+        data: Data,
+        features: Sequence[str],
+        marginals: Pair[str | Marginal],
+        cells: Table | None = None,
+        layer: Pair[str | None] = None,
+        correlation: str = "~ 1",
+        mean: Pair[str | None] = None,
+        dropout: Pair[str] = "~ 1",
+        depth: Pair[str | None] = None,
+        offset: Pair[str | None] = None,
+        priors: Priors = Priors(),  # noqa: B008 (frozen)
+    ) -> None:
+        self.features, self.marginals = _two_features(features), as_marginals(marginals)
+        if not isinstance(priors, Priors):
+            raise InputError(f"priors must be a scdeco_pymc.Priors, not {type(priors).__name__}.")
+        self.priors = priors
+        means = [correlation if formula is None else formula for formula in pair(mean, "mean")]
+        dropouts = list(pair(dropout, "dropout"))
+        depths = [column_name(column, "depth") for column in pair(depth, "depth")]
+        offsets = [column_name(column, "offset") for column in pair(offset, "offset")]
+        self._options = {
+            "correlation": correlation,
+            "mean": means,
+            "dropout": dropouts,
+            "depth": depths,
+            "offset": offsets,
+        }
+        formulas = [
+            {"mu": means[k]} | dict.fromkeys(self.marginals[k].shares, dropouts[k]) for k in (0, 1)
+        ]
+        used = dict.fromkeys([correlation, *formulas[0].values(), *formulas[1].values()])
+        columns = [column for formula in used for column in formula_columns(formula)]
+
+        layers = pair(layer, "layer")
+        datasets = {name: Dataset(data, cells, name, "data") for name in dict.fromkeys(layers)}
+        sources = [datasets[layers[k]].locate([self.features[k]])[0] for k in (0, 1)]
+        ids = common_cells(sources)
+        self.values = pd.concat(
+            [measured(sources[k], [self.features[k]], ids, self.marginals[k]) for k in (0, 1)],
+            axis=1,
+        )
+        self.cells = datasets[layers[0]].covariates(
+            [*columns, *filter(None, depths + offsets)], ids
+        )
+
+        table = "data" if cells is None else "cells"
+        designs = {formula: Design.from_formula(formula, self.cells, table) for formula in used}
+        self.margins = tuple(
+            Margin.of(
+                k + 1,
+                self.features[k],
+                self.marginals[k],
+                self.values.iloc[:, k].to_numpy(),
+                {parameter: designs[formula] for parameter, formula in formulas[k].items()},
+                mean_offset(self.cells, depths[k], offsets[k], self.marginals[k], table),
+                priors,
+            )
+            for k in (0, 1)
+        )
+        self.correlation = Predictor(
+            "tau",
+            designs[correlation],
+            CORRELATION,
+            centre=0.0,
+            sd=priors.correlation_sd,
+            group_sd=priors.correlation_group_sd,
+            level=0.0,
+            information=0.2,  # 1 / 4 for normal data, and less for counts
+            standardise=priors.standardise,
+        )
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        """Every linear predictor, in the order of scDECO's results."""
+        shares = [m.predictors[name] for m in self.margins for name in m.marginal.shares]
+        return [*shares, *(margin.predictors["mu"] for margin in self.margins), self.correlation]
+
+    def coefficients(self, predictor: Predictor) -> TensorVariable:
+        """Hook: make the variable ``predictor.name``, with the dimension ``predictor.dim``."""
+        return normal_coefficients(predictor)
+
+    def group_effects(
+        self, predictor: Predictor, term: GroupTerm, coefficients: TensorVariable
+    ) -> TensorVariable:
+        """Hook: make the variable ``predictor.effect_name(term)``, with an entry for each level."""
+        return normal_effects(predictor, term, coefficients)
+
+    def alpha(self, margin: Margin) -> TensorVariable:
+        """Hook: make the variable ``margin.alpha``."""
+        if self.priors.log_alpha_sd is None:
+            return pm.Gamma(margin.alpha, margin.marginal.vague_prior, margin.marginal.vague_prior)
+        centre = np.log(self.priors.alpha_centre or margin.typical_alpha)
+        centre = pm.Data(f"{margin.alpha}_log_centre", centre)
+        return pm.LogNormal(margin.alpha, centre, self.priors.log_alpha_sd)
+
+    def linear_predictor(self, predictor: Predictor) -> TensorVariable:
+        """Hook: the predictor of each cell, on the link scale. `CopulaFit.correlation` uses it too."""
+        design = predictor.design
+        pm.modelcontext(None).add_coord(predictor.dim, design.terms)
+        coefficients = self.coefficients(predictor) if design.terms else pt.zeros(0)
+        effects = [self.group_effects(predictor, term, coefficients) for term in design.groups]
+        return predictor.combine(coefficients, effects)
+
+    def likelihood(self, observed: Any, **parameters: Any) -> TensorVariable:
+        """Hook: make the observed variable ``y``, from the keywords of `GaussianCopula`."""
+        return GaussianCopula(
+            "y", self.marginals, **parameters, observed=observed, dims=("cell", "feature")
+        )
+
+    def build(self) -> pm.Model:
+        """Build the PyMC model. Its observed variable ``y`` has dims ``(cell, feature)``."""
+        values = self.values.to_numpy(copy=True)
+        inputs = np.column_stack([values, *(predictor.inputs() for predictor in self.predictors)])
+        repeats = len(distinct_rows(inputs)[0]) < 0.7 * len(values)
+
+        def parameter(predictor: Predictor) -> TensorVariable:
+            linear = self.linear_predictor(replace(predictor, repeats=repeats))
+            return per_pattern(predictor.link.symbolic_inverse, linear)
+
+        with pm.Model(coords={"cell": self.values.index, "feature": self.features}) as model:
+            first, second = (
+                {name: parameter(predictor) for name, predictor in margin.predictors.items()}
+                | {"alpha": self.alpha(margin)}
+                for margin in self.margins
+            )
+            both = {name: (first.get(name), second.get(name)) for name in first | second}
+            rho = parameter(self.correlation)
+            observed = values if repeats else pm.Data("values", values, shape=(None, 2))
+            self.likelihood(observed, **both, rho=rho)
+        return model
+
+    def start(self, model: pm.Model) -> dict[str, np.ndarray]:
+        """Start each predictor flat, at the data's rough level."""
+        values = {margin.alpha: np.array(margin.typical_alpha) for margin in self.margins}
+        for predictor in self.predictors:
+            values |= predictor.start()
+        return {rv.name: values[rv.name] for rv in model.free_RVs if rv.name in values}
+
+    def moves(self, model: pm.Model) -> Sequence[Block | Slide] | None:
+        """One joint block, started at the Laplace fit."""
+        return None
+
+    def published_moves(self, model: pm.Model) -> list[Block]:
+        """scDECO's own scheme: one margin at a time, then the correlation.
+
+        Return it from `moves` in a subclass, or pass it to `omics_pymc.AdaptiveMetropolis`.
+        """
+        parts = [(m.alpha, *(p.name for p in m.predictors.values())) for m in self.margins]
+        names = [rv.name for rv in model.free_RVs]
+        blocks = [[name for name in names if name.startswith(part)] for part in (*parts, "tau")]
+        return [Block(block) for block in blocks if block]
+
+    def default_sampler(self) -> str:
+        """Metropolis while the posterior is close to normal, and otherwise NUTS."""
+        return "nuts"
+
+    def nuts_options(self) -> dict[str, Any]:
+        """A low-rank mass matrix, as coefficients are correlated."""
+        return {"adaptation": "low_rank"}
+
+    def result(self, idata: xr.DataTree, run: Run) -> CopulaFit:
+        """Wrap draws in a `CopulaFit`."""
+        return CopulaFit(self, idata, run)
+
+    def arguments(self) -> dict[str, object]:
+        """The checked columns and the options, from which the same model can be made."""
+        return {
+            "data": self.values,
+            "features": self.features,
+            "marginals": self.marginals,
+            "cells": self.cells if len(self.cells.columns) else None,
+            "priors": self.priors,
+        } | self._options
+
+
+def _two_features(features: Sequence[str]) -> tuple[str, str]:
+    names = [] if isinstance(features, str) else [label(feature) for feature in features]
+    if len(names) != 2 or names[0] == names[1]:
+        raise InputError(
+            f"features is {features!r}. Name two different columns, such as ('CD3E', 'CD4'). "
+            "For many pairs, use screen()."
+        )
+    return names[0], names[1]
