@@ -6,3 +6,4 @@ from .fit import interval as interval
 from .metropolis.moves import Block as Block
 from .metropolis.moves import Slide as Slide
 from .metropolis.step import AdaptiveMetropolis as AdaptiveMetropolis
+from .storage import load as load

@@ -107,10 +107,12 @@ class Monitor:
     def _rows(self, name: str, draws: np.ndarray) -> np.ndarray:
         rows = diagnose(draws, tail=False)[:, :2]
         undefined = np.isnan(rows).any(axis=1)
-        # A derived quantity may be constant by design. A sampled variable that is wholly so is
-        # stuck; single entries, such as a correlation matrix's diagonal, are fixed by a transform.
-        stuck = name in self._sampled and undefined.all() and not _fixed(draws)
-        rows[undefined] = (np.inf, 0) if stuck or draws.shape[1] < MIN_DRAWS else (1, np.inf)
+        # A derived quantity may be constant by design, and a transform may fix some entries of a
+        # sampled one, such as a correlation matrix's diagonal. But if all are, it is stuck.
+        failed = draws.shape[1] < MIN_DRAWS
+        if name in self._sampled and undefined.any():
+            failed |= not np.isfinite(draws).all() or (undefined.all() and not _fixed(draws))
+        rows[undefined] = (np.inf, 0) if failed else (1, np.inf)
         return rows
 
 

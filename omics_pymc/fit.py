@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -134,6 +135,16 @@ class Fit:
         There is a row for each entry of the posterior, except those that the model holds constant.
         """
         return self.mark(self._diagnostics)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, with its data and settings, to one netCDF file.
+
+        ``omics_pymc.load`` reads it back, and ArviZ opens it directly. An existing file is
+        replaced only once the new one is complete.
+        """
+        from omics_pymc.storage import save  # which imports this module
+
+        save(self, path)
 
     def mark(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return a copy of a result table, with a ``warning`` column if the fit is not sound."""

@@ -6,6 +6,7 @@ approximation, those cost less than compiling a gradient would.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -37,7 +38,7 @@ class Laplace:
             basis = np.diag(scales)
             for _ in range(4):
                 x, basis = _climb(logp, x, basis)
-                slope, curvature = _derivatives(logp, x, basis)
+                slope, curvature = differentiate(_rise(logp, x, basis), len(x), _STEP)
                 if not np.isfinite(curvature).all():  # the edge of the support is near
                     basis = basis / 10
                     continue
@@ -48,8 +49,7 @@ class Laplace:
                     x = x + basis @ newton
                 if values[0] > 1e-3 and values[-1] < 100 and newton @ newton < 0.05:
                     break
-        upper = np.linalg.qr(basis.T, mode="r")
-        return cls(logp, x, np.ascontiguousarray(upper.T * np.sign(np.diag(upper))))
+        return cls(logp, x, triangular(basis))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw an array (count, position)."""
@@ -64,10 +64,10 @@ class Laplace:
 
 def _climb(logp: LogDensity, x: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Approach the mode by BFGS, and take its estimate of the curvature as the next basis."""
-    height = logp(x)
+    rise = _rise(logp, x, basis)
 
     def depth(z: np.ndarray) -> float:
-        value = height - logp(x + basis @ z)
+        value = -rise(z)
         return value if np.isfinite(value) else 1e30
 
     options = {"gtol": 0.01, "eps": 1e-5, "maxiter": 100 + 5 * len(x)}
@@ -78,16 +78,31 @@ def _climb(logp: LogDensity, x: np.ndarray, basis: np.ndarray) -> tuple[np.ndarr
     return x + basis @ found.x, basis @ axes * np.sqrt(np.clip(variances, 1e-8, 1e8))
 
 
-def _derivatives(
-    logp: LogDensity, x: np.ndarray, basis: np.ndarray
+def differentiate(
+    rise: Callable[[np.ndarray], Any], size: int, step: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the gradient and the negative Hessian in a basis, by central differences."""
-    steps, height = _STEP * basis.T, logp(x)
-    ahead, behind = (np.array([logp(x + sign * step) for step in steps]) for sign in (1, -1))
-    bends = 2 * height - ahead - behind
-    curvature = np.diag(bends)
-    for i, j in zip(*np.tril_indices(len(x), -1), strict=True):
+    """Return the gradient and negative Hessian at zero of a function that is zero there.
+
+    If it returns an array, the derivatives of each entry come back along leading axes.
+    """
+    steps = step * np.eye(size)
+    ahead, behind = (np.stack([rise(sign * h) for h in steps], axis=-1) for sign in (1, -1))
+    bends = -ahead - behind
+    curvature = np.zeros((*bends.shape, size))
+    for i, j in zip(*np.tril_indices(size), strict=True):
         both = steps[i] + steps[j]
-        bend = 2 * height - logp(x + both) - logp(x - both)
-        curvature[i, j] = curvature[j, i] = (bend - bends[i] - bends[j]) / 2
-    return (ahead - behind) / (2 * _STEP), curvature / _STEP**2
+        bend = 4 * bends[..., i] if i == j else -rise(both) - rise(-both)
+        curvature[..., i, j] = curvature[..., j, i] = (bend - bends[..., i] - bends[..., j]) / 2
+    return (ahead - behind) / (2 * step), curvature / step**2
+
+
+def triangular(root: np.ndarray) -> np.ndarray:
+    """Return the Cholesky factor of ``root @ root.mT``, without squaring the condition number."""
+    upper = np.linalg.qr(root.mT, mode="r")
+    return np.ascontiguousarray(upper.mT * np.sign(np.diagonal(upper, 0, -2, -1))[..., None, :])
+
+
+def _rise(logp: LogDensity, x: np.ndarray, basis: np.ndarray) -> LogDensity:
+    """Express the density relative to a point, in a basis."""
+    height = logp(x)
+    return lambda z: logp(x + basis @ z) - height

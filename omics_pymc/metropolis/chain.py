@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from omics_pymc.metropolis import kernels
-from omics_pymc.metropolis.adaptation import Proposal, scouting_sweeps, window_ends
+from omics_pymc.metropolis.adaptation import Proposal, Schedule, Window
 from omics_pymc.metropolis.probe import Plan, cautious_plan, find_owners
-from omics_pymc.metropolis.target import Factor, Move
+from omics_pymc.metropolis.target import Factor, Move, log_density
 
 _log = logging.getLogger(__name__)
 _AUDIT_EVERY = 40  # sweeps
@@ -45,7 +45,7 @@ class Chain:
         self.moves, self.plans = tuple(moves), list(plans)
         self.proposals = [Proposal(move, x) for move in moves]
         self.sweeps, self.tuning, self.acceptance = 0, True, 0.0
-        self._scouting, self._window_ends = scouting_sweeps(tune), window_ends(tune)
+        self._schedule = Schedule.of(tune)
         self._moves_per_sweep = sum(move.repeat for move in moves)
         self._suspicious = False
         self._scaling: float | None = None
@@ -75,6 +75,15 @@ class Chain:
         self.x, self._y, self._checked = x.copy(), x.copy(), x.copy()
         self.terms = [factor.terms(x).copy() for factor in factors]
 
+    def resume_tuning(self, sweeps: int) -> None:
+        """Schedule more adaptation, from what has been learned."""
+        self.tuning = True
+        ends = (self.sweeps + round(share * sweeps) for share in (0.2, 0.5, 0.9))
+        self._schedule = Schedule(windows=frozenset(ends))
+        for proposal in self.proposals:
+            proposal.loosen()
+            proposal.windows = [] if proposal.slides else [Window(proposal.index)]
+
     def stop_tuning(self) -> None:
         """Fix every proposal for good."""
         self.tuning, self._scaling = False, None
@@ -97,7 +106,7 @@ class Chain:
         if self.sweeps % _AUDIT_EVERY == 0 or self.sweeps in (1, 3, 10):
             self.audit(factors)
         if self.tuning:
-            self._learn()
+            self._learn(factors)
 
     def audit(self, factors: Sequence[Factor]) -> None:
         """Check the cached terms, and so the plans that kept them."""
@@ -110,42 +119,70 @@ class Chain:
         """Update every unit of a move once, and return the share accepted."""
         rng.standard_normal(out=proposal.normal)
         rng.random(out=proposal.uniform)
-        count = len(proposal.index)
-        if self.plans[m].owners is not None:
-            return self._together(factors, m, proposal) / count
-        changing, accepted = self.plans[m].factors, 0
-        for u in range(count):
-            self._propose(proposal, u, u + 1)
-            news = [factors[k].terms(self._y) for k in changing]
-            for k, new in zip(changing, news, strict=True):
-                kernels.weigh_all(new, self.terms[k], proposal.log_ratio, u)
-            if self._decide(proposal, u, u + 1):
-                accepted += 1
-                for k, new in zip(changing, news, strict=True):
-                    self.terms[k][:] = new
-        return accepted / count
+        accepted = 0
+        for first, last in self._turns(m):
+            self._propose(proposal, first, last)
+            news = self._weigh(factors, m, proposal, first)
+            if news is None:
+                break
+            accepted += (count := self._decide(proposal, first, last))
+            if count:
+                self._commit(m, proposal, news)
+        if self.tuning and proposal.normal.shape[1] > 1:
+            kernels.reshape_walks(proposal.shape[2], proposal.units, proposal.normal)
+        return accepted / len(proposal.index)
 
-    def _together(self, factors: Sequence[Factor], m: int, proposal: Proposal) -> int:
-        count, plan = len(proposal.index), self.plans[m]
-        owners = list(plan.owners or ())
-        self._propose(proposal, 0, count)
-        news = [factors[k].terms(self._y) for k in plan.factors]
+    def _turns(self, m: int) -> list[tuple[int, int]]:
+        """List the ranges of units that move at once."""
+        count = len(self.moves[m].index)
+        together = count == 1 or self.plans[m].owners is not None
+        return [(0, count)] if together else [(u, u + 1) for u in range(count)]
+
+    def _weigh(
+        self, factors: Sequence[Factor], m: int, proposal: Proposal, first: int
+    ) -> list[np.ndarray] | None:
+        """Add the change in density to ``log_ratio``, and return the factors' new terms.
+
+        If units turn out to be coupled, drop the proposal and return None.
+        """
+        plan, news = self.plans[m], []
         for i, k in enumerate(plan.factors):
-            while not kernels.weigh(news[i], self.terms[k], owners[i], proposal.log_ratio):
+            news.append(new := factors[k].terms(self._y))
+            if plan.owners is None:
+                kernels.weigh_all(new, self.terms[k], proposal.log_ratio, first)
+                continue
+            while not kernels.weigh(new, self.terms[k], plan.owners[i], proposal.log_ratio):
+                known = plan.owners[i]
                 owner = find_owners(
-                    factors[k], proposal.index, self.x, self._y, self.terms[k], owners[i]
+                    factors[k], proposal.index, self.x, self._y, self.terms[k], known
                 )
-                if owner is None or np.array_equal(owner, owners[i]):
+                if owner is None or np.array_equal(owner, known):
                     _log.info("The units of move %d are coupled, and now go one at a time.", m)
-                    self.plans[m] = Plan(plan.factors)
-                    self._y[:] = self.x
-                    return 0
-                owners[i] = owner
-                self.plans[m] = replace(plan, owners=tuple(owners))
-        accepted = self._decide(proposal, 0, count)
+                    self.plans[m], self._y = Plan(plan.factors), self.x.copy()
+                    return None
+                owners = (*plan.owners[:i], owner, *plan.owners[i + 1 :])
+                self.plans[m] = plan = Plan(plan.factors, owners)
+        return news
+
+    def _commit(self, m: int, proposal: Proposal, news: list[np.ndarray]) -> None:
+        plan = self.plans[m]
         for i, k in enumerate(plan.factors):
-            kernels.commit(news[i], self.terms[k], owners[i], proposal.accepted)
-        return accepted
+            if plan.owners is None:
+                self.terms[k][:] = news[i]
+            else:
+                kernels.commit(news[i], self.terms[k], plan.owners[i], proposal.accepted)
+
+    def _rise(self, factors: Sequence[Factor], m: int, steps: np.ndarray) -> np.ndarray:
+        """Measure how each unit's step, taken alone, would change the log density."""
+        proposal = self.proposals[m]
+        proposal.log_ratio[:] = 0
+        for first, last in self._turns(m):
+            index = proposal.index[first:last]
+            self._y[index] += steps[first:last]
+            if self._weigh(factors, m, proposal, first) is None:
+                return self._rise(factors, m, steps)
+            self._y[index] = self.x[index]
+        return proposal.log_ratio.copy()
 
     def _propose(self, p: Proposal, first: int, last: int) -> None:
         propose = kernels.propose_slide if p.slides else kernels.propose_block
@@ -156,15 +193,27 @@ class Chain:
         buffers = p.units, p.uniform, p.log_ratio, p.accepted
         return kernels.decide(self.x, self._y, p.index, *buffers, first, last, self.tuning)
 
-    def _learn(self) -> None:
-        for proposal in self.proposals:
-            if self.sweeps >= self._scouting:
+    def _learn(self, factors: Sequence[Factor]) -> None:
+        schedule, now = self._schedule, self.sweeps
+        for m, proposal in enumerate(self.proposals):
+            proposal.learn(self.x)
+            if now == schedule.scouting:
                 proposal.end_scouting(self.x)
-            if not proposal.scouts:
-                for window in proposal.windows:
-                    window.add(self.x)
-                if self.sweeps in self._window_ends:
-                    proposal.end_window()
+            if now in schedule.windows:
+                proposal.end_window()
+            elif now in schedule.surveys and proposal.surveyed:
+                rise = partial(self._rise, factors, m)
+                self._leap(factors, proposal, proposal.survey(self.x, rise, schedule.surveys[now]))
+            elif now in schedule.surveys or (now < schedule.scouting and now % 5 == 0):
+                proposal.loosen()
+
+    def _leap(self, factors: Sequence[Factor], proposal: Proposal, steps: np.ndarray) -> None:
+        """Take steps that raise the density alone, if they also do so together."""
+        if steps.any():
+            x = self.x.copy()
+            x[proposal.index] += steps
+            if self.logp < log_density(factors, x) < np.inf:
+                self.move_to(factors, x)
 
     def _verify(self, factors: Sequence[Factor]) -> bool:
         """Recompute the terms. If the cache was wrong, return to the last checked point."""

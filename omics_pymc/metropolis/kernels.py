@@ -28,7 +28,7 @@ KIND, LENGTH, ACCEPT, TAIL = 0, 1, 2, 3  # columns of the uniform numbers
 
 WALK_SCALE = 2.3  # best for a normal target, in any dimension
 _TARGET_ACCEPTANCE = 0.3
-_WIDE_SHARE, _NARROW_SHARE = 0.07, 0.07
+_WIDE_SHARE, _NARROW_SHARE = 0.1, 0.07
 
 
 @kernel
@@ -48,7 +48,7 @@ def _choose(unit: np.void, size: int, choice: float, length: float) -> float:
     independent = wide + (1 - wide) * unit["independence"]
     unit["kind"] = UNUSUAL
     if choice < wide:
-        factor = 1.5 * 5.0**length
+        factor = 1.6 * 3.3**length  # from 4 to 12 standard deviations
     elif choice < independent:
         unit["kind"], factor = INDEPENDENT, 0.0
     elif choice > 1 - _NARROW_SHARE * (1 - independent):
@@ -65,6 +65,7 @@ def propose_block(
     index: np.ndarray,
     mean: np.ndarray,
     root: np.ndarray,
+    walk: np.ndarray,
     units: np.ndarray,
     normal: np.ndarray,
     uniform: np.ndarray,
@@ -72,40 +73,65 @@ def propose_block(
     first: int,
     last: int,
 ) -> None:
-    """Propose from a Student-t or by a walk, and start ``log_ratio`` at the proposal's part."""
+    """Propose from a Student-t or by a walk, and start ``log_ratio`` at the proposal's part.
+
+    The Student-t has ``mean`` and the triangular ``root``; a walk's step is ``walk`` times a
+    random direction, which is left in ``normal`` as a unit vector.
+    """
     size = index.shape[1]
     freedom = 2 * (uniform.shape[1] - TAIL)
-    white = np.empty(size)
+    before, after = np.empty(size), np.empty(size)  # in the Student-t's standard coordinates
     for u in range(first, last):
         unit = units[u]
         length = _choose(unit, size, uniform[u, KIND], uniform[u, LENGTH])
         norm = 0.0
         for i in range(size):
             norm += normal[u, i] ** 2
+        norm = math.sqrt(norm)
+        for i in range(size):
+            normal[u, i] /= norm
         independent = unit.kind == INDEPENDENT
         if independent:
             product = 1.0
             for k in range(TAIL, uniform.shape[1]):
                 product *= 1 - uniform[u, k]
-            factor = math.sqrt(freedom / (-2 * math.log(product)))  # the divisor is chi-squared
-            before = jump = 0.0
-            for i in range(size):
-                rest = x[index[u, i]] - mean[u, i]
-                for j in range(i):
-                    rest -= root[u, i, j] * white[j]
-                white[i] = rest / root[u, i, i]
-                before += white[i] ** 2
-                jump += (factor * normal[u, i] - white[i]) ** 2
-            odds = (freedom + factor**2 * norm) / (freedom + before)
-            log_ratio[u], unit.jump = (freedom + size) / 2 * math.log(odds), jump
-        else:
-            factor = length / math.sqrt(norm)
-            log_ratio[u], unit.jump = 0.0, length**2
+            length = norm * math.sqrt(freedom / (-2 * math.log(product)))  # over a chi-squared
+        distance = jump = 0.0
         for i in range(size):
-            step = 0.0
-            for j in range(i + 1):
-                step += root[u, i, j] * normal[u, j]
-            y[index[u, i]] = (mean[u, i] if independent else x[index[u, i]]) + factor * step
+            at, step = index[u, i], 0.0
+            for j in range(size):
+                step += (root[u, i, j] if independent else walk[u, i, j]) * normal[u, j]
+            y[at] = (mean[u, i] if independent else x[at]) + length * step
+            old, new = x[at] - mean[u, i], y[at] - mean[u, i]
+            for j in range(i):
+                old -= root[u, i, j] * before[j]
+                new -= root[u, i, j] * after[j]
+            before[i], after[i] = old / root[u, i, i], new / root[u, i, i]
+            distance += before[i] ** 2
+            jump += (after[i] - before[i]) ** 2
+        unit.jump, log_ratio[u] = jump, 0.0
+        if independent:
+            odds = (freedom + length**2) / (freedom + distance)
+            log_ratio[u] = (freedom + size) / 2 * math.log(odds)
+
+
+@kernel
+def reshape_walks(walk: np.ndarray, units: np.ndarray, direction: np.ndarray) -> None:
+    """Stretch each walk along its last direction if that was easy, or else shrink it.
+
+    This is Vihola's (2012) robust adaptation. It learns the shape of a unit given all the rest,
+    which can be far narrower in some directions than the spread of its draws.
+    """
+    size = walk.shape[1]
+    for u in range(len(walk)):
+        if units[u].kind == WALK:
+            growth = math.expm1(1.5 * units[u].error / math.sqrt(size * (1 + units[u].reversals)))
+            for i in range(size):
+                along = 0.0
+                for j in range(size):
+                    along += walk[u, i, j] * direction[u, j]
+                for j in range(size):
+                    walk[u, i, j] += growth * along * direction[u, j]
 
 
 @kernel
@@ -242,16 +268,18 @@ def accumulate(
     scatter: np.ndarray,
     jumps: np.ndarray,
 ) -> None:
-    """Add the ``count``-th position to running moments (Welford) and squared jumps."""
+    """Add the ``count``-th position to the running moments (Welford) of positions and jumps."""
     units, size = index.shape
+    jump = np.zeros(size)
     for u in range(units):
         for i in range(size):
             value = x[index[u, i]]
             if count > 1:
-                jumps[u, i] += (value - last[u, i]) ** 2
+                jump[i] = value - last[u, i]
             last[u, i] = value
             residual = value - mean[u, i]
             mean[u, i] += residual / count
             for j in range(i + 1):
                 scatter[u, i, j] += residual * (last[u, j] - mean[u, j])
-                scatter[u, j, i] = scatter[u, i, j]
+                jumps[u, i, j] += jump[i] * jump[j]
+                scatter[u, j, i], jumps[u, j, i] = scatter[u, i, j], jumps[u, i, j]

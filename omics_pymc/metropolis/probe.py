@@ -62,11 +62,9 @@ class Probe:
 
     def _cancels(self, k: int, trials: Sequence[np.ndarray]) -> bool:
         """Whether a factor is constant along a slide, and not merely flat as a constraint is."""
-        terms = [at_point[k] for at_point in self._terms]
-        return _any_differ(terms[0], terms[1]) and not any(
-            _any_differ(self._factors[k].terms(y), old)
-            for y, old in zip(trials, terms, strict=True)
-        )
+        before = [at_point[k] for at_point in self._terms]
+        after = map(self._factors[k].terms, trials)
+        return _any_differ(before[0], before[1]) and not any(map(_any_differ, after, before))
 
     def _displace(self, move: Move, x: np.ndarray, changing: Sequence[int]) -> np.ndarray:
         """Move every unit at random, as far as the density stays positive."""
@@ -77,7 +75,7 @@ class Probe:
             if move.shift is None or move.power is None:
                 y[move.index] = x[move.index] + length * steps
             else:
-                times = length * steps[:, 0] / max(abs(move.shift).max(), abs(move.power).max())
+                times = length * steps[:, 0] / move.speed
                 for u, t in enumerate(times):
                     kernels.slide(x, y, move.index, move.shift, move.power, u, t)
             if np.isfinite(log_density([self._factors[k] for k in changing], y)):

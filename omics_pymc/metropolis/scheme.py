@@ -8,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from omics_pymc.laplace import Laplace
+from omics_pymc.metropolis.adaptation import LARGEST_JOINT_BLOCK
 from omics_pymc.metropolis.chain import Chain
 from omics_pymc.metropolis.moves import Block, Slide
 from omics_pymc.metropolis.probe import Plan, Probe
@@ -15,7 +16,6 @@ from omics_pymc.metropolis.target import Factor, Move, log_density
 from omics_pymc.sampling.layout import Slot, disperse, jitter
 
 _log = logging.getLogger(__name__)
-_LARGEST_JOINT_BLOCK = 60  # beyond this a covariance takes too long to learn, or to compute
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Scheme:
         logp = partial(log_density, factors)
         placed = [move.place(slots) for move in moves or ()]
         centre, tune = disperse(start, 0 * start, logp), 1000
-        if moves is None and len(own) <= _LARGEST_JOINT_BLOCK:
+        if moves is None and len(own) <= LARGEST_JOINT_BLOCK:
             joint, centre, suffices = _joint_block(factors, own, centre, rng)
             if suffices:
                 everything = Plan(tuple(k for k, f in enumerate(factors) if f.reads[own].any()))
@@ -110,21 +110,20 @@ def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:
     splits = [np.moveaxis(positions, axis, 0) for axis in range(positions.ndim)]
     rows = [Move(split.reshape(len(split), -1).copy()) for split in splits if split.ndim > 1]
     for move in (entries, *rows):
-        if move.index.shape[1] <= _LARGEST_JOINT_BLOCK and (plan := probe.plan(move)).owners:
+        if move.index.shape[1] <= LARGEST_JOINT_BLOCK and (plan := probe.plan(move)).owners:
             return move, plan
-    move = Move(positions.reshape(1, -1)) if positions.size <= _LARGEST_JOINT_BLOCK else entries
+    move = Move(positions.reshape(1, -1)) if positions.size <= LARGEST_JOINT_BLOCK else entries
     return move, probe.plan(move)
 
 
 @cache
 def load_kernels() -> None:
     """Compile or load every kernel, so that no clock counts it and no worker repeats it."""
-    factors = [Factor(lambda x: -(x**2), np.ones(2, bool))]
-    slots = {"x": Slot("x", 0, (2,), ("i",))}
-    moves = [Block(["x"], along="i"), Slide(shift={"x": 1})]
+    factors = [Factor(lambda x: -(x**2), np.ones(4, bool))]
+    slots = {"x": Slot("x", 0, (2, 2), ("i", "j"))}
     rng = np.random.default_rng(0)
-    probe = Probe(factors, list(rng.normal(size=(2, 2))), rng)
-    placed = [move.place(slots) for move in moves]
-    chain = Chain(factors, placed, [probe.plan(move) for move in placed], np.zeros(2), 5)
-    for _ in range(3):
+    probe = Probe(factors, list(rng.normal(size=(2, 4))), rng)
+    moves = [Block(["x"], along="i").place(slots), Slide(shift={"x": 1}).place(slots)]
+    chain = Chain(factors, moves, [probe.plan(move) for move in moves], np.zeros(4), 1)
+    for _ in range(5):
         chain.sweep(factors, rng)

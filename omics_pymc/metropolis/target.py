@@ -51,6 +51,11 @@ class Move:
     root: np.ndarray | None = None
 
     @property
+    def speed(self) -> float:
+        """A slide's largest rate."""
+        return float(np.abs(np.array([self.shift, self.power])).max())
+
+    @property
     def slides(self) -> bool:
         """Whether this is a slide."""
         return self.shift is not None

@@ -11,11 +11,16 @@ from pytensor.compile import SharedVariable, get_mode
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.io import In
 from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, graph_replace
+from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import Elemwise
 
 from omics_pymc.metropolis.target import Factor
 from omics_pymc.sampling.layout import Layout
+
+_BEFORE_FUSION = 48.5  # in PyTensor's order of rewrites; fusion writes numbers into the code
+_UNIVERSAL = (0, 1, -1, 0.5, -0.5, np.inf, -np.inf, -np.log(2 * np.pi) / 2)
 
 
 def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
@@ -54,13 +59,10 @@ def _compile(x: Variable, output: Variable, check_bounds: bool) -> Callable[...,
     mode = get_mode("NUMBA").including(
         "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
     )
-    mode.optimizer.rewrite(graph)
-    constants = dict.fromkeys(v for node in graph.toposort() for v in node.inputs if _is_data(v))
-    for constant in constants:
-        argument = constant.type()
-        graph.add_input(argument)
-        graph.replace(constant, argument, reason="data as arguments")
-        data.append(constant.data if constant.ndim == 0 else np.array(constant.data, order="C"))
+    lift_numbers = graph_rewriter(lambda graph: data.extend(_lift_numbers(graph)))
+    lift_numbers.name = "lift_numbers"
+    mode.register((lift_numbers, _BEFORE_FUSION)).optimizer.rewrite(graph)
+    data += _lift_arrays(graph)
     compiled = mode.linker.jit_compile(mode.linker.fgraph_convert(graph))
     return partial(_call, compiled, tuple(data))
 
@@ -69,9 +71,32 @@ def _call(compiled: Callable[..., Any], data: tuple[Any, ...], x: np.ndarray) ->
     return compiled(x, *data)[0]
 
 
+def _lift_numbers(graph: FunctionGraph) -> list[Any]:
+    """Turn the single numbers of elementwise operations into arguments, and return their values."""
+    numbers, arguments = [], {}
+    for node in graph.toposort():
+        for position, constant in enumerate(node.inputs if isinstance(node.op, Elemwise) else ()):
+            if _is_data(constant) and constant.data.size == 1:
+                if constant not in arguments:
+                    graph.add_input(number := ScalarType(constant.dtype)())
+                    arguments[constant] = pt.shape_padleft(pt.as_tensor(number), constant.ndim)
+                    numbers.append(constant.data.flat[0])
+                graph.change_node_input(node, position, arguments[constant])
+    return numbers
+
+
+def _lift_arrays(graph: FunctionGraph) -> list[Any]:
+    """Turn the remaining data, indices and lengths into arguments, and return their values."""
+    constants = dict.fromkeys(v for node in graph.toposort() for v in node.inputs if _is_data(v))
+    for constant in constants:
+        graph.add_input(argument := constant.type())
+        graph.replace(constant, argument)
+    return [c.data if c.ndim == 0 else np.array(c.data, order="C") for c in constants]
+
+
 def _is_data(variable: Variable) -> bool:
-    """Whether a constant is likely to differ between data sets, as arrays and lengths do."""
+    """Whether a constant may differ between data sets, unlike those that formulas are made of."""
     if not (isinstance(variable, Constant) and isinstance(variable.type, TensorType | ScalarType)):
         return False
     values = np.asarray(variable.data)
-    return values.size > 1 or bool((~np.isin(values, (-1, 0, 1)) & np.isfinite(values)).any())
+    return values.size > 1 or not np.isin(values, _UNIVERSAL).all()

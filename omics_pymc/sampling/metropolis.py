@@ -39,19 +39,20 @@ class _Crew:
         tune: int,
         generators: Sequence[np.random.Generator],
     ) -> None:
-        self._factors, self._tune, self._generators = factors, tune, generators
+        self._factors, self._generators = factors, generators
         self._chains = [scheme.chain(factors, scheme.scatter(factors, g), tune) for g in generators]
 
-    def advance(self, steps: int, thin: int) -> Report:
+    def advance(self, tune: int, steps: int, thin: int) -> Report:
         """Give each chain a turn. With no ``steps``, record a few sweeps whatever the stage."""
-        began, factors, tune = time.process_time(), self._factors, self._tune
-        rows = []
+        began, rows = time.process_time(), []
         for chain, rng in zip(self._chains, self._generators, strict=True):
             end = time.monotonic() + (_TURN / len(self._chains) if steps else np.inf)
             goal = tune + steps if steps else chain.sweeps + MIN_DRAWS
+            if chain.sweeps < tune and not chain.tuning:
+                chain.resume_tuning(tune - chain.sweeps)
             kept = []
             while chain.sweeps < goal and time.monotonic() < end:
-                chain.sweep(factors, rng)
+                chain.sweep(self._factors, rng)
                 if chain.sweeps == tune:
                     chain.stop_tuning()
                 if not steps or (chain.sweeps > tune and (chain.sweeps - tune) % thin == 0):
@@ -85,8 +86,8 @@ class _Worker:
         except (EOFError, OSError):
             return
 
-    def order(self, steps: int, thin: int) -> None:
-        self._pipe.send((steps, thin))
+    def order(self, tune: int, steps: int, thin: int) -> None:
+        self._pipe.send((tune, steps, thin))
 
     def report(self) -> Report:
         try:
@@ -141,9 +142,8 @@ class MetropolisChains(Chains):
     def advance(self, steps: int) -> list[int]:
         while steps // self.thin > self._capacity:
             self.thin *= 2
-            self._rows = [
-                [np.concatenate(rows)[1::2].copy()] if rows else [] for rows in self._rows
-            ]
+            for rows in filter(None, self._rows):
+                rows[:] = [np.concatenate(rows)[1::2].copy()]
         for rows, new in zip(self._rows, self._work(steps), strict=True):
             rows.append(new)
         return self._sweeps
@@ -160,6 +160,10 @@ class MetropolisChains(Chains):
         stats = np.moveaxis(table[..., -len(_STATS) :], -1, 0).copy()
         return table[..., : -len(_STATS)], dict(zip(_STATS, stats, strict=True))
 
+    def retune(self, steps: int) -> None:
+        self.tune += 2 * steps
+        self._rows = [[] for _ in self._rows]
+
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
@@ -169,9 +173,10 @@ class MetropolisChains(Chains):
         """Give every chain a turn. This process runs the first crew itself."""
         for crew in self._crews[1 + len(self._workers) :]:
             self._workers.append(_Worker(crew))
+        order = self.tune, steps, self.thin
         for worker in self._workers:
-            worker.order(steps, self.thin)
-        reports = [self._crews[0].advance(steps, self.thin), *(w.report() for w in self._workers)]
+            worker.order(*order)
+        reports = [self._crews[0].advance(*order), *(worker.report() for worker in self._workers)]
         self._sweeps = [count for counts, _, _ in reports for count in counts]
         self.seconds += sum(seconds for _, _, seconds in reports)
         return [new for _, rows, _ in reports for new in rows]

@@ -21,6 +21,10 @@ from omics_pymc.sampling.layout import Layout
 from omics_pymc.sampling.posterior import Expander, to_datatree
 from omics_pymc.sampling.settings import Settings
 
+# When the draws so far are this many times too few, little is lost by dropping them, and with them
+# any trace of the start; and proposals that mix so badly may gain much from more tuning.
+_HOPELESS = 8
+
 
 class Chains(ABC):
     """A sampler's running chains.
@@ -61,6 +65,9 @@ class Chains(ABC):
         that are still tuning give a few of their latest positions.
         """
 
+    def retune(self, steps: int) -> None:  # noqa: B027 (NUTS cannot, and just goes on)
+        """Count the ``steps`` steps so far as tuning, and tune for as long again."""
+
     @abstractmethod
     def close(self) -> None:
         """Release threads and processes."""
@@ -100,6 +107,8 @@ def sample(
             if last or worst.reached:
                 break
             del posterior
+            if settings.tune is None and worst.shortfall > _HOPELESS and steps > chains.tune * 1.5:
+                chains.retune(steps)
             steps = min(_next_round(steps, worst), chains.longest)
     run = Run(
         sampler=settings.sampler,

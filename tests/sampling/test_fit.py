@@ -1,0 +1,165 @@
+"""ModelBuilder.fit with each sampler, and the Fit that it returns."""
+
+import multiprocessing
+import signal
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+from omics_pymc import InputError, interval
+from omics_pymc.sampling import metropolis, nuts
+from omics_pymc.testing import BuilderContract, mock_fit
+
+RUNNERS = {"nuts": nuts.NutsChains, "metropolis": metropolis.MetropolisChains}
+each_sampler = pytest.mark.parametrize("sampler", RUNNERS)
+
+
+def fit(builder, sampler, **options):
+    return builder.fit(sampler, **{"cores": 1, "random_seed": 1, "progressbar": False} | options)
+
+
+class TestContract(BuilderContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def builder(cls, means):
+        return means
+
+
+@pytest.mark.parametrize("sampler", [*RUNNERS, "laplace"])
+def test_defaults_converge_to_the_exact_posterior(means, sampler):
+    result = fit(means, sampler)
+    assert result.converged
+    assert result.sampling_seconds > 0
+    posterior = result.idata.posterior
+    means.assert_exact(posterior)
+    np.testing.assert_allclose(posterior["signed"].sel(side="down"), -2 * posterior["mean"])
+    np.testing.assert_array_equal(result.idata.observed_data["y"], means.table)
+    table = result.diagnostics()
+    assert list(table) == ["parameter", "r_hat", "ess_bulk", "ess_tail"]
+    assert table["ess_bulk"].min() == result.run.convergence.ess_bulk >= 400
+    assert "mean[E. coli/Shigella]" in set(table["parameter"])
+
+
+@each_sampler
+def test_later_rounds_continue_the_same_chains_on_any_number_of_cores(means, sampler, monkeypatch):
+    monkeypatch.setattr(RUNNERS[sampler], "first_round", 50)
+    grown = fit(means, sampler, cores=2, tune=300, random_seed=None)
+    assert grown.converged
+    assert grown.run.draws > 50
+    at_once = fit(means, sampler, draws=grown.run.draws, tune=300, random_seed=grown.run.seed)
+    xr.testing.assert_equal(grown.idata, at_once.idata)
+    assert not multiprocessing.active_children()
+
+
+def test_thinning_keeps_evenly_spaced_draws(means, monkeypatch):
+    whole = fit(means, "metropolis", draws=5000, tune=200)
+    monkeypatch.setattr(metropolis, "_STORED_NUMBERS", 1)
+    monkeypatch.setattr(metropolis.MetropolisChains, "longest", 5000)
+    monkeypatch.setattr("omics_pymc.diagnostics.MIN_ESS", 1e9)
+    thinned = fit(means, "metropolis", tune=200)
+    assert (thinned.run.thin, thinned.run.draws) == (8, 625)
+    np.testing.assert_array_equal(
+        thinned.idata.posterior["mean"], whole.idata.posterior["mean"][:, 7::8]
+    )
+
+
+def test_hopeless_chains_are_tuned_again_and_stop_at_the_budget(means, monkeypatch):
+    monkeypatch.setattr(metropolis.MetropolisChains, "longest", 4000)
+    monkeypatch.setattr("omics_pymc.diagnostics.MIN_ESS", 1e9)
+    result = fit(means, "metropolis", chains=2)
+    assert (result.run.tune, result.run.draws) == (5000, 4000)
+    means.assert_exact(result.idata.posterior)
+
+
+@each_sampler
+def test_ctrl_c_keeps_the_draws_and_marks_the_tables(means, sampler, monkeypatch):
+    advance = RUNNERS[sampler].advance
+
+    def advance_and_interrupt(self, steps):
+        counts = advance(self, steps)
+        if min(counts) > self.tune + 500:
+            signal.raise_signal(signal.SIGINT)
+        return counts
+
+    monkeypatch.setattr(RUNNERS[sampler], "advance", advance_and_interrupt)
+    result = fit(means, sampler, draws=1_000_000, tune=300, cores=2)
+    assert result.run.interrupted
+    assert not result.converged
+    assert "interrupted" in result.verdict
+    assert set(result.diagnostics()["warning"]) == {"interrupted, not converged"}
+    means.assert_exact(result.idata.posterior, tolerance=0.25)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@each_sampler
+def test_the_time_limit_holds_even_while_tuning(means, sampler):
+    result = fit(means, sampler, tune=1_000_000, chains=2, max_seconds=0.01)
+    assert not result.converged
+    assert "time limit (max_seconds) while it was still tuning" in result.verdict
+    assert np.isfinite(result.idata.posterior["mean"]).all()
+
+
+def test_a_subclass_is_sampled_with_its_own_density(means):
+    class Tied(type(means)):
+        def build(self):
+            with super().build() as model:
+                pm.Potential("tie", -50 * (model["mean"][0] - model["mean"][3]) ** 2)
+            return model
+
+    mean = fit(Tied(means.table), "metropolis", draws=500).idata.posterior["mean"].values
+    assert np.std(mean[..., 0] - mean[..., 3]) == pytest.approx(0.1, rel=0.1)
+    assert abs(np.mean(mean[..., 0] - mean[..., 3])) < 0.3  # about 5 without the tie
+
+
+def test_laplace_reports_a_poor_approximation(means):
+    class HeavyTailed(type(means)):
+        def build(self):
+            with pm.Model() as model:
+                pm.Cauchy("x", 0, 1, shape=6)
+            return model
+
+    result = fit(HeavyTailed(means.table), "laplace")
+    assert result.run.pareto_k > 0.7
+    assert not result.converged
+    assert "Pareto k" in result.verdict
+
+
+def test_the_progress_bar_goes_to_standard_error(means, capsys):
+    fit(means, "metropolis", draws=10, tune=10, progressbar=True)
+    out, err = capsys.readouterr()
+    assert not out
+    assert "20/20" in err
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"draws": 0},
+        {"tune": 1.5},
+        {"chains": 0},
+        {"cores": -1},
+        {"random_seed": "a"},
+        {"max_seconds": 0},
+    ],
+)
+def test_bad_arguments_are_named(means, option):
+    with pytest.raises(InputError, match=f"^{next(iter(option))} is"):
+        means.fit(**option)
+
+
+def test_initial_values_are_used_and_checked(means, monkeypatch):
+    monkeypatch.setattr(means, "start", lambda model: {"idle": 100.0}, raising=False)
+    assert np.median(mock_fit(means).idata.posterior["idle"]) == pytest.approx(100, rel=0.1)
+    monkeypatch.setattr(means, "start", lambda model: {"idel": 1.0})
+    with pytest.raises(InputError, match="'idel'"):
+        means.fit()
+
+
+def test_interval():
+    found = interval(np.arange(101.0)[:, None] * [1, 2], 0.9)
+    np.testing.assert_allclose(list(found.values()), [[50, 100], [5, 10], [95, 190]])
+    assert list(found) == ["estimate", "lower", "upper"]
+    with pytest.raises(InputError, match="prob is 95"):
+        interval([1.0], 95)

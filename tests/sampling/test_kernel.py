@@ -1,0 +1,229 @@
+"""The Metropolis kernel on targets with known moments, without PyMC."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+
+from omics_pymc import Block, InputError, Slide
+from omics_pymc.diagnostics import diagnose
+from omics_pymc.metropolis.chain import Chain
+from omics_pymc.metropolis.probe import NO_OWNER, Plan
+from omics_pymc.metropolis.scheme import Scheme
+from omics_pymc.metropolis.target import Factor, Move, log_density
+from omics_pymc.sampling.layout import Slot
+
+
+def slots_of(**shapes):
+    slots, offset = {}, 0
+    for name, shape in shapes.items():
+        slots[name] = Slot(name, offset, shape, ("unit", "entry", "more")[: len(shape)])
+        offset = slots[name].span.stop
+    return slots, offset
+
+
+def factors_of(size, *functions):
+    return [Factor(lambda x, f=f: np.ravel(f(x)) * 1.0, np.ones(size, bool)) for f in functions]
+
+
+def prepare(functions, moves, start=0.0, **shapes):
+    slots, size = slots_of(**shapes)
+    factors = factors_of(size, *functions)
+    return factors, Scheme.prepare(factors, slots, np.full(size, start), moves)
+
+
+def draw(factors, chain, tune, draws, seed=0):
+    rng = np.random.default_rng(seed)
+    positions = np.empty((tune + draws, len(chain.x)))
+    for sweep in range(tune + draws):
+        if sweep == tune:
+            chain.stop_tuning()
+        chain.sweep(factors, rng)
+        positions[sweep] = chain.x
+    assert chain.logp == pytest.approx(log_density(factors, chain.x))
+    return positions[tune:]
+
+
+def sample(functions, moves, draws=4000, start=0.0, **shapes):
+    factors, scheme = prepare(functions, moves, start, **shapes)
+    x = scheme.scatter(factors, np.random.default_rng(1))
+    return draw(factors, scheme.chain(factors, x, scheme.tune), scheme.tune, draws)
+
+
+def assert_mean(values, expected, least_ess=150):
+    """The mean of each column is within 4.5 Monte Carlo errors, and those are small."""
+    values = values.reshape(len(values), -1) * 1.0
+    ess = diagnose(values[None], tail=False)[:, 1]
+    assert ess.min() > least_ess
+    np.testing.assert_array_less(
+        abs(values.mean(axis=0) - expected), 4.5 * values.std(axis=0) / np.sqrt(ess)
+    )
+
+
+def assert_standard_normal(z, least_ess=150):
+    assert_mean(z, 0, least_ess)
+    assert_mean(z**2, 1, least_ess)
+
+
+@pytest.mark.parametrize("moves", [None, [Block(["x"])]], ids=["laplace", "adapted"])
+def test_correlated_normal_with_scales_far_apart(moves):
+    sd, mean = np.array([1e-3, 0.05, 1, 10]), np.array([2.0, -1, 5, 30])
+    whiten = np.linalg.inv(np.linalg.cholesky(np.outer(sd, sd) * (0.99 + 0.01 * np.eye(4))))
+    x = sample([lambda x: -((whiten @ (x - mean)) ** 2) / 2], moves, x=(4,))
+    assert_standard_normal((x - mean) @ whiten.T, least_ess=1000)
+
+
+def test_banana():
+    def straighten(x):
+        return np.stack([x[..., 0], (x[..., 1] - x[..., 0] ** 2) / 0.7], axis=-1)
+
+    x = sample([lambda x: -(straighten(x) ** 2) / 2], None, draws=12_000, x=(2,))
+    assert_standard_normal(straighten(x))
+
+
+@pytest.mark.parametrize(
+    "moves",
+    [None, [Block(["x"], along="unit"), Slide(shift={"v": 2}, stretch={"x": 1})]],
+    ids=["default", "slide"],
+)
+def test_funnel(moves):
+    def funnel(x):
+        return np.append(-(x[0] ** 2) / 18, -(x[1:] ** 2) * np.exp(-x[0]) / 2 - x[0] / 2)
+
+    x = sample([funnel], moves, draws=5000 if moves else 25_000, v=(), x=(3,))
+    assert_standard_normal(x[:, 0] / 3, least_ess=400 if moves else 50)
+    assert_standard_normal(x[:, 1:] * np.exp(-x[:, :1] / 2))
+
+
+@pytest.mark.parametrize("moves", [None, [Block(["x"], along="unit")]], ids=["joint", "units"])
+def test_bounded_with_the_mode_on_the_bound(moves):
+    x = sample([lambda x: np.where(x > 0, -x, -np.inf)], moves, start=1.0, x=(2,))
+    assert x.min() > 0
+    assert_mean(x, 1)
+    assert_mean(x > 2, np.exp(-2))
+
+
+def test_independent_units_are_weighed_in_one_evaluation_and_adapt_separately():
+    rng = np.random.default_rng(2)
+    sd, mean = 10 ** rng.uniform(-3, 1, (100, 2)), rng.normal(size=(100, 2))
+    cells, calls = rng.permutation(200), []
+
+    def terms(x):
+        calls.append(1)
+        return (-(((x - mean.ravel()) / sd.ravel()) ** 2) / 2)[cells]
+
+    factors, scheme = prepare([terms], [Block(["x"], along="unit")], x=(100, 2))
+    np.testing.assert_array_equal(scheme.plans[0].owners[0], cells // 2)
+    assert len(calls) < 30
+    x = draw(factors, scheme.chain(factors, scheme.centre, 1000), 1000, 2000)
+    assert len(calls) < 3300
+    assert_standard_normal((x - mean.ravel()) / sd.ravel(), least_ess=300)
+
+
+def test_units_may_run_along_several_dims():
+    slots, _ = slots_of(a=(2, 3), b=(2, 3, 2))
+    index = Block(["a", "b"], along=("entry", "unit")).place(slots).index
+    np.testing.assert_array_equal(index[1], [3, 12, 13])  # entry 0 of unit 1
+
+
+def test_units_visit_both_of_two_distant_modes():
+    def mixture(x):
+        return np.logaddexp(np.log(0.7) - x**2 / 2, np.log(0.3) - (x - 9) ** 2 / 2)
+
+    x = sample([mixture], [Block(["x"], along="unit")], x=(20,))
+    assert_mean(x > 4.5, 0.3)
+
+
+def test_the_walk_carries_a_unit_that_is_much_narrower_given_the_rest():
+    def terms(x):
+        pairs = x[1:].reshape(-1, 2)
+        return np.r_[-(x[0] ** 2), -(((pairs[:, 0] - x[0]) / 0.01) ** 2), -(pairs[:, 1] ** 2)] / 2
+
+    moves = [Block(["x"], along="unit"), Slide(shift={"level": 1, "x": [1, 0]})]
+    x = sample([terms], moves, level=(), x=(10, 2))
+    assert_standard_normal(np.c_[x[:, 0], (x[:, 1::2] - x[:, :1]) / 0.01, x[:, 2::2]], 200)
+
+
+def test_coupled_units_go_one_at_a_time():
+    functions = [lambda x: -(x**2) / 2, lambda x: -2 * x.sum() ** 2]
+    moves = [Block(["x"], along="unit")]
+    assert prepare(functions, moves, x=(3,))[1].plans[0].owners is None
+    x = sample(functions, moves, x=(3,))
+    assert_mean(x.sum(axis=1) ** 2, 3 / 13)
+
+
+def test_a_term_that_looked_unowned_is_traced_when_it_changes():
+    functions = [lambda x: -(x**2) / 18, lambda x: np.where(x[::-1] > 2, -np.inf, 0)]
+    factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(5,))
+    assert (scheme.plans[0].owners[1] == NO_OWNER).all()
+    chain = scheme.chain(factors, scheme.centre, 500)
+    x = draw(factors, chain, 500, 3000)
+    np.testing.assert_array_equal(chain.plans[0].owners[1], [4, 3, 2, 1, 0])
+    assert x.max() < 2
+    assert_mean(x < 0, 0.5 / 0.747507)  # the normal CDF at 2/3
+
+
+def test_coupling_that_the_probe_missed_is_found_while_sampling():
+    functions = [lambda x: -(x**2) / 200, lambda x: np.where(x.sum() > 6, -np.inf, 0)]
+    factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(2,))
+    assert scheme.plans[0].owners is not None
+    x = draw(factors, scheme.chain(factors, scheme.centre, 500), 500, 4000)
+    assert x.sum(axis=1).max() < 6
+    assert_mean(x.sum(axis=1) < 0, 0.5 / 0.664313)  # the normal CDF at 6 / sqrt(200)
+
+
+def test_a_slide_skips_only_the_factors_that_cancel_along_it():
+    functions = [
+        lambda x: -(x**2) / 2,
+        lambda x: -(((x[0] + x[1]) / 0.01) ** 2) / 2,
+        lambda x: np.where(x[0] > 50, -np.inf, 0),
+    ]
+    moves = [Slide(shift={"a": 1, "b": -1})]
+    assert prepare(functions, moves, a=(), b=())[1].plans[0].factors == (0, 2)
+    assert_standard_normal(sample(functions, moves, a=(), b=())[:, 0] * np.sqrt(2), 500)
+
+
+def test_a_slide_wrongly_taken_for_invariant_is_caught():
+    factors = factors_of(1, lambda x: -(x**2) / 2, lambda x: -1.5 * x**2)
+    slide = Move(np.zeros((1, 1), int), np.ones((1, 1)), np.zeros((1, 1)))
+    chain = Chain(factors, [slide], [Plan((0,))], np.zeros(1), 500)
+    assert_standard_normal(2 * draw(factors, chain, 500, 3000))
+
+
+def test_a_stretch_about_a_point_keeps_each_units_distribution():
+    """With no block to correct it, a wrong Jacobian or flow would show: x - 2 is Gamma(3)."""
+    slots, size = slots_of(x=(6,))
+    factors = factors_of(size, lambda x: 2 * np.log(x - 2) - x)
+    move = Slide(shift={"x": -1}, stretch={"x": 0.5}, along="unit").place(slots)
+    chain = Chain(factors, [move], [Plan((0,), (np.arange(6, dtype="i4"),))], np.full(6, 3.0), 200)
+    assert_mean(draw(factors, chain, 200, 4000), 5)
+
+
+def test_nothing_adapts_after_tuning():
+    moves = [Block(["x"], along="unit"), Slide(shift={"x": 1})]
+    factors, scheme = prepare([lambda x: -(x**2)], moves, x=(3, 2))
+    chain = scheme.chain(factors, scheme.centre, 1000)
+    draw(factors, chain, 200, 1)  # well short of the schedule
+    before = copy.deepcopy(chain.proposals)
+    draw(factors, chain, 0, 900)
+    for old, new in zip(before, chain.proposals, strict=True):
+        np.testing.assert_equal(new.shape, old.shape)
+        np.testing.assert_equal(*(p.units[["scale", "independence"]] for p in (new, old)))
+
+
+@pytest.mark.parametrize(
+    ("move", "message"),
+    [
+        (partial(Block, ["x", "z"]), "names 'z'.*Choose from 'x', 'y'"),
+        (partial(Block, ["x", "y"], along="entry"), "'y' has dims"),
+        (partial(Block, ["x", "y"], along="unit"), "different unconstrained lengths"),
+        (partial(Block, []), "at least one variable"),
+        (partial(Block, ["x"], repeat=0), "repeat is 0"),
+        (partial(Slide, shift={"x": [1, 2, 3]}), "does not broadcast"),
+        (partial(Slide, stretch={"x": np.nan}), "finite"),
+    ],
+)
+def test_bad_moves_are_explained(move, message):
+    with pytest.raises(InputError, match=message):
+        move().place(slots_of(x=(3, 2), y=(4,))[0])
