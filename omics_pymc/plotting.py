@@ -1,0 +1,89 @@
+"""What the plots of both packages share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from omics_pymc.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which people with any common colour blindness can tell apart. Every
+# plot also separates its series by marker or line.
+BLUE, VERMILION, GREEN, PURPLE, SKY, ORANGE = COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#E69F00",
+)
+GREY = "#767676"
+MOST_LABELS = 30
+DISCOVERY = 0.05  # the q-value up to which a result is highlighted
+
+
+def axes(ax: "Axes | None", size: tuple[float, float] = (7, 4.2)) -> "Axes":
+    """Give the axes to draw on: the user's, or those of a new figure."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=size, layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(name: object, most: int = 44) -> str:
+    """Make a user's name fit on a plot, and keep Matplotlib from reading it as mathematics."""
+    text = "".join(character if character.isprintable() else " " for character in str(name))
+    if len(text) > most:  # lineages differ at their ends, and hashes at their starts
+        text = f"{text[: most // 3]}…{text[len(text) - 2 * most // 3 + 1 :]}"
+    return text.replace("$", r"\$")
+
+
+def title(ax: "Axes", text: str, table: pd.DataFrame) -> None:
+    """Title a plot, adding the warning of a table from a fit that did not converge."""
+    warned = "warning" in table and table["warning"].notna().any()
+    ax.set_title(f"{text} (not converged)" if warned else text, loc="left", fontsize="medium")
+
+
+def legend(ax: "Axes") -> None:
+    """Put a legend to the right of the data, where it hides none."""
+    ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def rows_of(table: pd.DataFrame, column: str, value: str) -> pd.DataFrame:
+    """Select the rows to plot, refusing a name that the table lacks."""
+    rows = table[table[column] == value]
+    if rows.empty:
+        known = listing(table[column].unique()) or "none"
+        raise InputError(f"There is no {column} {value!r} to plot. There are: {known}.")
+    return rows
+
+
+def forest_size(rows: int) -> tuple[float, float]:
+    """Give the size of a figure in which each row of `forest` has room for its label."""
+    return 7.5, 1.3 + 0.19 * max(min(rows, MOST_LABELS + 1), 4)
+
+
+def forest(
+    ax: "Axes", rows: pd.DataFrame, strong: Sequence[bool] | pd.Series, kinds: tuple[str, str]
+) -> None:
+    """Draw each row's estimate and interval, top down, labelled by the index.
+
+    `strong` rows are filled and the others hollow; `kinds` names both for the legend.
+    """
+    position, filled = np.arange(len(rows)), np.asarray(strong, dtype=bool)
+    styles = [(filled, BLUE, BLUE), (~filled, GREY, "white")]
+    for (chosen, colour, face), kind in zip(styles, kinds, strict=True):
+        if chosen.any():
+            part, y = rows[chosen], position[chosen]
+            ax.hlines(y, part["lower"], part["upper"], color=colour, linewidth=1.4)
+            ax.plot(part["estimate"], y, "o", color=colour, mfc=face, markersize=5, label=kind)
+    ax.set_yticks(position, [plain(name) for name in rows.index], fontsize="small")
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    legend(ax)
