@@ -187,7 +187,7 @@ def _normal_scores(
 
 
 @kernel
-def _r_hat_and_ess(z: np.ndarray, length: int, lags: int) -> tuple[float, float]:
+def _r_hat_and_ess(z: np.ndarray, length: int, lags: int | np.int64) -> tuple[float, float]:
     """Judge chains of one length laid end to end, from up to ``lags`` lags. ``z`` is centred."""
     chains = len(z) // length
     sum_means = sum_squares = 0.0
@@ -219,7 +219,7 @@ def _r_hat_and_ess(z: np.ndarray, length: int, lags: int) -> tuple[float, float]
 
 
 @numba.njit(cache=True, fastmath=True)  # the sum vectorises only if it may be reordered
-def _autocovariance(z: np.ndarray, length: int, lag: int) -> float:
+def _autocovariance(z: np.ndarray, length: int, lag: int | np.int64) -> float:
     total = 0.0
     for first in range(0, len(z), length):
         early, late = z[first : first + length - lag], z[first + lag : first + length]

@@ -55,9 +55,8 @@ class Laplace:
         """Draw an array (count, position)."""
         return self.mean + rng.standard_normal((count, len(self.mean))) @ self.root.T
 
-    def log_weights(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return the log importance weights of new draws, up to a constant."""
-        normal = rng.standard_normal((count, len(self.mean)))
+    def log_weights(self, normal: np.ndarray) -> np.ndarray:
+        """Return log importance weights, up to a constant, at standard normal coordinates."""
         heights = np.array([self.logp(x) for x in self.mean + normal @ self.root.T])
         return np.where(np.isfinite(heights), heights, -np.inf) + (normal**2).sum(axis=1) / 2
 

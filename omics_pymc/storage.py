@@ -184,7 +184,8 @@ def _find(name: list[str], base: type) -> Any:
             importlib.import_module(module)
     family, seen = [base], {id(base)}
     for cls in family:
-        children = [child for child in type.__subclasses__(cls) if id(child) not in seen]
+        children: list[type] = type.__subclasses__(cls)
+        children = [child for child in children if id(child) not in seen]
         seen.update(map(id, children))
         family += children
     for cls in reversed(family):

@@ -10,7 +10,7 @@ Tuning has four stages:
 4. The last tenth settles only the walks and the mixture, which the kernels adapt throughout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +22,9 @@ from omics_pymc.metropolis.target import Move
 LARGEST_JOINT_BLOCK = 60  # beyond this a covariance takes too long to measure, or to learn
 _GROWTH = 1.6
 _FIRST_STEP = 0.3
+# Proposals from a close fit lean to the far side of its mean. Successive draws then cancel some of
+# each other's error, as those of NUTS do; leaning further would cost accuracy in the tails.
+_REFLECTION = -0.35
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Schedule:
     """
 
     scouting: int = 0
-    surveys: dict[int, float] = field(default_factory=dict)
+    surveys: Mapping[int, float] = field(default_factory=dict)
     windows: frozenset[int] = frozenset()
 
     @classmethod
@@ -124,10 +127,14 @@ class Proposal:
         # The Student-t has two degrees of freedom for each extra uniform number. It needs more in
         # more dimensions, or its draws would seldom lie at the posterior's radius.
         self.normal = np.zeros((count, size))
-        self.uniform = np.zeros((count, kernels.TAIL + np.clip(2 * size - 3, 2, 200)))
+        half_freedom = np.clip(5 * size if move.close else 2 * size - 3, 2, 200)
+        self.uniform = np.zeros((count, kernels.TAIL + half_freedom))
         if move.mean is not None and move.root is not None:
             self._start(move.mean, move.root)
             self.units["independence"], self.units["reversals"] = 0.7, 20
+            if move.close:
+                self.units["independence"], self.units["reflection"] = 0.96, _REFLECTION
+                self.windows = []
         else:
             self._start(x[self.index], np.tile(_FIRST_STEP * np.eye(size), (count, 1, 1)))
             ones, zeros = np.ones((count, 1)), np.zeros((count, 1))
@@ -191,6 +198,7 @@ class Proposal:
         """Take up the older window's moments, and open a new one."""
         self.loosen()
         if self.windows:
+            self.units["reflection"] = 0
             mean, root, walk = self.shape
             self.shape = (*refit(mean, root, self.windows[0]), walk)
             self.windows = [self.windows[-1], Window(self.index)]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -185,7 +186,7 @@ class Chain:
         return proposal.log_ratio.copy()
 
     def _propose(self, p: Proposal, first: int, last: int) -> None:
-        propose = kernels.propose_slide if p.slides else kernels.propose_block
+        propose: Any = kernels.propose_slide if p.slides else kernels.propose_block
         buffers = p.units, p.normal, p.uniform, p.log_ratio
         propose(self.x, self._y, p.index, *p.shape, *buffers, first, last)
 

@@ -17,6 +17,7 @@ UNIT = np.dtype(
         ("reversals", float),  # of the scale's adaptation, which slows as they add up
         ("error", float),  # the last walk's acceptance probability, less its target
         ("independence", float),  # the share of independence proposals
+        ("reflection", float),  # their correlation with the present position: 0, or below
         ("gain", float, 2),  # mean squared jump of independence proposals and of walks
         ("trials", float, 2),
         ("jump", float),  # squared length of the present proposal
@@ -96,23 +97,28 @@ def propose_block(
             for k in range(TAIL, uniform.shape[1]):
                 product *= 1 - uniform[u, k]
             length = norm * math.sqrt(freedom / (-2 * math.log(product)))  # over a chi-squared
-        distance = jump = 0.0
+        rho = unit.reflection
+        fresh = 1 - rho**2  # the variance that reflection leaves to the Student-t
+        back = jump = 0.0
         for i in range(size):
             at, step = index[u, i], 0.0
             for j in range(size):
                 step += (root[u, i, j] if independent else walk[u, i, j]) * normal[u, j]
-            y[at] = (mean[u, i] if independent else x[at]) + length * step
-            old, new = x[at] - mean[u, i], y[at] - mean[u, i]
+            old = x[at] - mean[u, i]
+            if independent:
+                y[at] = mean[u, i] + rho * old + math.sqrt(fresh) * length * step
+            else:
+                y[at] = x[at] + length * step
+            new = y[at] - mean[u, i]
             for j in range(i):
                 old -= root[u, i, j] * before[j]
                 new -= root[u, i, j] * after[j]
             before[i], after[i] = old / root[u, i, i], new / root[u, i, i]
-            distance += before[i] ** 2
+            back += (before[i] - rho * after[i]) ** 2 / fresh
             jump += (after[i] - before[i]) ** 2
         unit.jump, log_ratio[u] = jump, 0.0
         if independent:
-            odds = (freedom + length**2) / (freedom + distance)
-            log_ratio[u] = (freedom + size) / 2 * math.log(odds)
+            log_ratio[u] = (freedom + size) / 2 * math.log((freedom + length**2) / (freedom + back))
 
 
 @kernel
@@ -248,7 +254,7 @@ def _adapt(unit: np.void, size: int, chance: float) -> None:
         gain[kind] += (chance * min(unit["jump"], 8.0 * size) - gain[kind]) / trials[kind]
         if min(trials[INDEPENDENT], trials[WALK]) >= 5:
             share = gain[INDEPENDENT] ** 2 / (gain[INDEPENDENT] ** 2 + gain[WALK] ** 2 + 1e-300)
-            unit["independence"] = min(max(share, 0.08), 0.92)
+            unit["independence"] = min(max(share, 0.08), 0.96 if unit["reflection"] else 0.9)
 
 
 @kernel

@@ -53,7 +53,7 @@ class Scheme:
             joint, centre, suffices = _joint_block(factors, own, centre, rng)
             if suffices:
                 everything = Plan(tuple(k for k, f in enumerate(factors) if f.reads[own].any()))
-                return cls((joint,), (everything,), centre, 150)
+                return cls((joint,), (everything,), centre, 50 if joint.close else 300)
             placed = [joint]
 
         offsets = np.zeros((3, len(start)))
@@ -92,15 +92,20 @@ def _joint_block(
         return x
 
     laplace = Laplace.fit(lambda values: log_density(factors, at(values)), start[own])
-    log_weights = laplace.log_weights(100, rng)
+    normal = rng.standard_normal((70, len(own)))
+    log_weights = np.array([laplace.log_weights(normal), laplace.log_weights(-normal)])
     with np.errstate(invalid="ignore"):
         spread = np.subtract(*np.quantile(log_weights, [0.75, 0.25]))
     if not spread < 10:  # the mode is nothing like the bulk, as at the tip of a funnel
         return Move(own[None]), start, False
     weights = np.exp(log_weights - log_weights.max())
-    efficiency = weights.mean() ** 2 / (weights**2).mean()
-    block = Move(own[None], mean=laplace.mean[None], root=laplace.root[None])
-    return block, at(laplace.mean), bool(efficiency > 0.4)
+    efficiency = float(weights.mean() ** 2 / (weights**2).mean())
+    mean = laplace.mean
+    if efficiency > 0.4 and np.isfinite(log_weights).all():
+        # Skew puts the mean beside the mode, by the average slope of the log weights (Stein).
+        mean = mean + laplace.root @ ((log_weights[0] - log_weights[1]) @ normal) / 2 / len(normal)
+    block = Move(own[None], mean=mean[None], root=laplace.root[None], close=efficiency > 0.75)
+    return block, at(mean), efficiency > 0.4
 
 
 def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:

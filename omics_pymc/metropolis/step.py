@@ -65,7 +65,7 @@ class AdaptiveMetropolis(BlockedStep):
     """
 
     name = "adaptive_metropolis"
-    stats_dtypes_shapes: ClassVar = {"accept": (np.float64, []), "scaling": (np.float64, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"accept": (float, []), "scaling": (float, [])}
     _state_class = AdaptiveMetropolisState
 
     def __init__(
@@ -163,7 +163,7 @@ class AdaptiveMetropolis(BlockedStep):
         return {name: value for name, value in vars(self).items() if name != "_factors"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._factors = compile_factors(self._model, self._layout)
 
 

@@ -41,6 +41,8 @@ class Move:
     repeat : int
     mean, root : ndarray (unit, entry) and (unit, entry, entry), or None
         A first guess at a block's distribution, with the Cholesky factor of its covariance.
+    close : bool
+        Whether the guess is known to be better than a short run could make it.
     """
 
     index: np.ndarray
@@ -49,6 +51,7 @@ class Move:
     repeat: int = 1
     mean: np.ndarray | None = None
     root: np.ndarray | None = None
+    close: bool = False
 
     @property
     def speed(self) -> float:

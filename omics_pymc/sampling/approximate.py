@@ -46,7 +46,8 @@ def pareto_k(laplace: Laplace, rng: np.random.Generator) -> float:
     """
     log_weights = np.empty(0)
     for count in (250, 750, 1000):
-        log_weights = np.append(log_weights, laplace.log_weights(count, rng))
+        normal = rng.standard_normal((count, len(laplace.mean)))
+        log_weights = np.append(log_weights, laplace.log_weights(normal))
         if np.isfinite(log_weights).mean() < 0.9:
             return np.inf  # much of the approximation lies where the posterior does not
         if np.ptp(log_weights) < 1e-3:
