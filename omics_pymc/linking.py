@@ -1,0 +1,56 @@
+"""Call a compiled kernel by its address, so that its callers compile quickly.
+
+numba copies a callee's code into each caller and optimises it again. A kernel in a PyTensor graph
+has four or five callers above it, so a large one is compiled that many times for every model.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite.binding
+import numba
+from numba.extending import intrinsic
+from pytensor.graph import Variable
+
+
+def compile_for(kernel: Any, inputs: Sequence[Variable]) -> Any:
+    """Compile ``kernel(gradient, *inputs)`` once for all arrays, whatever their layout."""
+    arrays = (
+        numba.types.Array(numba.from_dtype(v.type.numpy_dtype), v.ndim, "A", readonly=True)
+        for v in inputs
+    )
+    signature = (numba.boolean, *arrays)
+    kernel.compile(signature)
+    return kernel.overloads[signature]
+
+
+def by_address(kernel: Any, inputs: Sequence[Variable], name: str) -> Callable[..., Any]:
+    """A function ``(gradient, inputs)`` for other numba code, which knows the kernel by `name`."""
+    symbol = f"kernel_{name}_{'_'.join(f'{v.dtype}x{v.ndim}' for v in inputs)}"
+    stand_ins = [variable.type() for variable in inputs]  # without their graph
+
+    def load() -> Any:
+        compiled = compile_for(kernel, stand_ins)
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        llvmlite.binding.add_symbol(symbol, address)
+        return compiled
+
+    @intrinsic
+    def call(typing_context: Any, gradient: Any, given: Any) -> Any:
+        compiled = load()  # again, for a worker process that compiles a pickled caller
+        description = copy.copy(compiled.fndesc)
+        description.mangled_name = symbol
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values = [
+                context.cast(builder, builder.extract_value(arguments[1], k), given[k], array)
+                for k, array in enumerate(compiled.signature.args[1:])
+            ]
+            values = [arguments[0], *values]
+            return context.call_internal(builder, description, compiled.signature, values)
+
+        return compiled.signature.return_type(numba.boolean, given), generate
+
+    load()  # a caller that comes from the cache is never typed, and needs the symbol all the same
+    return call
