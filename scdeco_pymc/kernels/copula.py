@@ -7,7 +7,6 @@ copula's density averaged over the cell's latent rectangle. A side of that recta
 import math
 
 import numpy as np
-from numba import literal_unroll
 
 from omics_pymc.compiled import inline, kernel, log
 from scdeco_pymc.kernels.elementary import copy, spread
@@ -43,7 +42,23 @@ def _given_point(z: np.ndarray, low: np.ndarray, high: np.ndarray, rho: np.ndarr
 
 
 @inline
-def _points(cells: np.ndarray) -> np.ndarray:
+def _two_points(cells: np.ndarray) -> np.ndarray:
+    """The rows of `log_copula` for cells whose sides are both points."""
+    result = np.empty((6, cells.shape[1]))
+    for i in range(cells.shape[1]):
+        z1, z2 = 0.5 * (cells[0, i] + cells[1, i]), 0.5 * (cells[2, i] + cells[3, i])
+        rho = cells[4, i]
+        precision = 1.0 / ((1.0 - rho) * (1.0 + rho))
+        pull1, pull2 = (z1 - rho * z2) * precision, (z2 - rho * z1) * precision
+        result[0, i] = 0.5 * (log(precision) + z2 * z2 - pull2 * (z2 - rho * z1))
+        result[1, i] = result[2, i] = 0.5 * rho * pull2
+        result[3, i] = result[4, i] = 0.5 * rho * pull1
+        result[5, i] = rho * precision + pull1 * pull2
+    return result
+
+
+@inline
+def _one_point(cells: np.ndarray) -> np.ndarray:
     """The rows of `log_copula` for cells whose first side is a point."""
     n = cells.shape[1]
     z, result = np.empty(n), np.empty((6, n))
@@ -105,17 +120,17 @@ def log_copula(cells: np.ndarray, gradient: bool) -> np.ndarray:
         The value; then, if `gradient`, its derivative by each row of `cells`.
     """
     n = cells.shape[1]
-    # Each cell joins one of three lists: its first side is a point, its second is, or neither.
-    places, counts = np.empty((3, n), np.uint64), np.zeros(3, np.int64)
+    # Each cell joins one of four lists, by which of its sides are intervals.
+    places, counts = np.empty((4, n), np.uint64), np.zeros(4, np.int64)
     for i in range(n):
         limit = _POINT_WIDTH**2 * (1.0 - cells[4, i] ** 2)
         first, second = (cells[1, i] - cells[0, i]) ** 2, (cells[3, i] - cells[2, i]) ** 2
-        kind = np.uint64((first > limit) * (1 + (second > limit)))
+        kind = np.uint64((first > limit) + 2 * (second > limit))
         places[kind, counts[kind]] = i
         counts[kind] += 1
 
     result = np.empty((6, n))
-    for kind in range(3):
+    for kind in range(4):
         size, where = counts[kind], places[kind]
         order = (2, 3, 0, 1, 4) if kind == 1 else (0, 1, 2, 3, 4)
         chosen = np.empty((5, size))
@@ -123,7 +138,10 @@ def log_copula(cells: np.ndarray, gradient: bool) -> np.ndarray:
             source = cells[order[row]]
             for i in range(size):
                 chosen[row, i] = source[where[i]]
-        found = _rectangles(chosen, gradient) if kind == 2 else _points(chosen)
+        if kind == 3:
+            found = _rectangles(chosen, gradient)
+        else:
+            found = _one_point(chosen) if kind else _two_points(chosen)
         for row in range(6 if gradient else 1):
             target = result[order[row - 1] + 1 if row else 0]
             for i in range(size):
@@ -132,27 +150,41 @@ def log_copula(cells: np.ndarray, gradient: bool) -> np.ndarray:
 
 
 @kernel
-def cell_logp(gradient: bool, *columns: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The log-likelihood of each cell, then its derivatives.
+def cell_logp(
+    gradient: bool,
+    below1: np.ndarray,
+    at1: np.ndarray,
+    above1: np.ndarray,
+    dropout1: np.ndarray,
+    atom1: np.ndarray,
+    zero1: np.ndarray,
+    below2: np.ndarray,
+    at2: np.ndarray,
+    above2: np.ndarray,
+    dropout2: np.ndarray,
+    atom2: np.ndarray,
+    zero2: np.ndarray,
+    rho: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """The log-likelihood of each cell, from each margin's table (see `latent`) and rho.
 
-    `columns` are the six rows of each margin's table (see `latent`), then rho. The first has an
-    entry for each cell; the others may have one that all share. The derivatives are by the first
-    four rows of each margin, then by rho.
+    `below1` has an entry for each cell; the others may have one that all share. The derivatives
+    that follow are by below, at, above and dropout of each margin, then by rho.
     """
-    n = len(columns[0])
+    n = len(below1)
     logp, d = np.empty(n), np.empty((9, n if gradient else 0))
     for start in range(0, n, _CHUNK):
         size = min(_CHUNK, n - start)
-        table, cells, row = np.empty((13, size)), np.empty((5, size)), 0
-        for column in literal_unroll(columns):
-            spread(column, table[row], start, n)
-            row += 1
-        margins = (table[:6], table[6:12])
+        margins, cells = np.empty((2, 6, size)), np.empty((5, size))
+        for row, column in enumerate((below1, at1, above1, dropout1, atom1, zero1)):
+            spread(column, margins[0, row], start, n)
+        for row, column in enumerate((below2, at2, above2, dropout2, atom2, zero2)):
+            spread(column, margins[1, row], start, n)
         latents = (intervals(margins[0]), intervals(margins[1]))
         for side in range(2):
             copy(latents[side][LOW], cells[2 * side])
             copy(latents[side][HIGH], cells[2 * side + 1])
-        copy(table[12], cells[4])
+        spread(rho, cells[4], start, n)
         copula = log_copula(cells, gradient)
         part = logp[start:]
         for i in range(size):

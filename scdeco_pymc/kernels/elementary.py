@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import exp, inline, kernel, log, log1p, polynomial
+from omics_pymc.compiled import exp, inline, kernel, log, polynomial
 
 EXP, LOG, LOGISTIC = range(3)
 
@@ -32,7 +32,8 @@ def log_complement(x: float) -> tuple[float, float]:
 @inline
 def log_near_one(x: float, excess: float) -> float:
     """``log(x)``, given also ``x - 1`` without rounding error."""
-    return log1p(excess) if excess > -0.5 else log(x)
+    rounded = 1.0 + excess if excess > -0.5 else x
+    return log(rounded) + ((excess - (rounded - 1.0)) / rounded if excess > -0.5 else 0.0)
 
 
 @kernel
@@ -46,7 +47,9 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
 def spread(values: np.ndarray, row: np.ndarray, start: int, cells: int) -> None:
     """Fill `row` from ``values[start:]``, or with the one value that all the `cells` share."""
     if len(values) == cells:
-        copy(values[start:], row)
+        part = values[start:]
+        for i in range(len(row)):
+            row[i] = part[i]
     elif len(values) == 1:
         row[:] = values[0]
     else:

@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from omics_pymc.compiled import inline, kernel, log, log1p, polynomial
-from scdeco_pymc.kernels.elementary import copy, log_complement, log_near_one, log_sum, spread
+from scdeco_pymc.kernels.elementary import copy, log_complement, log_near_one, spread
 from scdeco_pymc.kernels.normal import LOG_ROOT_2PI
 
 _CHUNK = 512  # cells at a time, so that the working arrays stay in cache
 _LANES = 32  # fractions that advance together until all have converged
-_TOLERANCE = 1e-12
+_TOLERANCE = 1e-10
 _MOST_TERMS = 1_000_000
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
@@ -26,7 +26,7 @@ _RISING_SLOPE = tuple(k * c for k, c in enumerate(_RISING))[1:]
 
 @inline
 def _gamma_remainder(z: float) -> tuple[float, float]:
-    """``log Gamma(z) - z log z + z - log sqrt(2 pi)`` and its derivative, both without cancellation."""
+    """``log Gamma(z) - z log z + z - log sqrt(2 pi)`` and its derivative, to full accuracy."""
     small = z < 8.0
     shifted = z + 8.0 if small else z
     inverse = 1.0 / shifted
@@ -113,29 +113,50 @@ def _fractions(cells: np.ndarray, size: int, gradient: bool) -> None:
 
 
 @inline
-def _sides(a: float, b: float, odds: float) -> tuple[float, float, bool]:
-    """``x``, ``1 - x``, and whether the upper tail's fraction is the one that converges fast."""
+def _is_upper(a: float, b: float, odds: float) -> bool:
+    """Whether the upper tail's fraction is the one that converges fast."""
+    return a + 2.0 < (b + 2.0) * odds
+
+
+@inline
+def _split(odds: float) -> tuple[float, float]:
+    """``x`` and ``y = 1 - x``."""
     y = 1.0 / (1.0 + odds)
-    x = odds * y
-    return x, y, (a + 2.0) * y < (b + 2.0) * x
+    return odds * y, y
 
 
 @inline
-def _front(a: float, b: float, x: float, y: float) -> tuple[float, float, float]:
-    """``log(x**a y**b / B(a, b))`` in deviance form, and its derivatives by `a` and `b`."""
-    gap, per_a, per_b = a * y - b * x, 1.0 / a, 1.0 / b
-    log_x = log_near_one(x * (a + b) * per_a, -gap * per_a)
-    log_y = log_near_one(y * (a + b) * per_b, gap * per_b)
-    rest, slope = _gamma_remainder(a + b)
-    rest_a, slope_a = _gamma_remainder(a)
-    rest_b, slope_b = _gamma_remainder(b)
-    value = a * log_x + b * log_y + rest - rest_a - rest_b - LOG_ROOT_2PI
-    return value, log_x + slope - slope_a, log_y + slope - slope_b
+def _fronts(given: np.ndarray, size: int, out: np.ndarray) -> None:
+    """Rows of ``log(x**a y**b / B(a, b))`` in deviance form, and its derivatives by `a` and `b`."""
+    a, b, odds = given[0], given[1], given[2]
+    for i in range(size):
+        x, y = _split(odds[i])
+        gap, per_a, per_b = a[i] * y - b[i] * x, 1.0 / a[i], 1.0 / b[i]
+        log_x = log_near_one(x * (a[i] + b[i]) * per_a, -gap * per_a)
+        log_y = log_near_one(y * (a[i] + b[i]) * per_b, gap * per_b)
+        out[0, i], out[1, i], out[2, i] = a[i] * log_x + b[i] * log_y - LOG_ROOT_2PI, log_x, log_y
+
+    z, rest, slope = np.empty(size), np.empty(size), np.empty(size)
+    for of_a, of_b, sign in ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (0.0, 1.0, -1.0)):
+        first, varies = of_a * a[0] + of_b * b[0], False
+        for i in range(size):
+            z[i] = of_a * a[i] + of_b * b[i]
+            varies |= not abs(z[i] - first) <= 1e-15 * first
+        for i in range(size if varies else min(size, 1)):  # one of the three is alpha alone
+            rest[i], slope[i] = _gamma_remainder(z[i])
+        if size and not varies:
+            rest[:], slope[:] = rest[0], slope[0]
+        for i in range(size):
+            out[0, i] += sign * rest[i]
+            out[1, i] += sign * of_a * slope[i]
+            out[2, i] += sign * of_b * slope[i]
 
 
 @inline
-def _interior(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.ndarray) -> None:
-    """Fill the rows of `out` as `beta_tails` returns them, for cells off the edge of the support."""
+def _interior(
+    given: np.ndarray, size: int, upper: bool, counts: bool, gradient: bool, out: np.ndarray
+) -> None:
+    """Fill the rows of `out` as `beta_tails` returns them, for positive values on one side."""
     a, b, odds = given[0], given[1], given[2]
     work = np.empty((8, _CHUNK))
     lanes = np.empty((13, _LANES))
@@ -143,7 +164,7 @@ def _interior(given: np.ndarray, size: int, counts: bool, gradient: bool, out: n
         width = min(_LANES, size - start)
         a_, b_, odds_ = a[start:], b[start:], odds[start:]
         for i in range(width):
-            x, y, upper = _sides(a_[i], b_[i], odds_[i])
+            x, y = _split(odds_[i])
             lanes[0, i], lanes[1, i] = (b_[i] + counts, a_[i]) if upper else (a_[i], b_[i])
             lanes[2, i], lanes[3, i] = (y, x) if upper else (x, y)
         _fractions(lanes, width, gradient)
@@ -152,45 +173,52 @@ def _interior(given: np.ndarray, size: int, counts: bool, gradient: bool, out: n
             for i in range(width):
                 sums[i] = lanes[4 + row, i]
 
+    _fronts(given, size, work[3:])
+    small, large = (out[2], out[0]) if upper else (out[0], out[2])
     for i in range(size):
-        x, y, _ = _sides(a[i], b[i], odds[i])
-        work[3, i], work[4, i], work[5, i] = _front(a[i], b[i], x, y)
-
+        _, y = _split(odds[i])
+        # The smaller tail over the density. P(Y > b) starts from the mass of b + 1.
+        ratio = (((a[i] + b[i]) * y if upper else b[i]) if counts else 1.0) / work[0, i]
+        out[1, i], small[i] = work[3, i], work[3, i] + log(ratio)
+        work[6, i], work[7, i] = counts / (1.0 + ratio), ratio
+    if counts:
+        for i in range(size):
+            log_count = log(b[i])
+            out[1, i] -= log_count
+            small[i] -= log_count
+            large[i] = out[1, i] + log(1.0 + work[7, i])
+    else:
+        copy(small, large[:size])
     for i in range(size):
-        _, y, upper = _sides(a[i], b[i], odds[i])
-        at = work[3, i] - (log(b[i]) if counts else 0.0)
-        # P(Y > b) starts from the mass of b + 1.
-        lead = ((a[i] + b[i]) * y if upper else b[i]) if counts else 1.0
-        small = at + log(lead / work[0, i])
-        known, work[6, i] = log_sum(small, at if counts else -math.inf)
-        large, work[7, i] = log_complement(known)
-        out[0, i], out[2, i] = (large, small) if upper else (small, large)
-        out[1, i] = at
+        large[i], work[7, i] = log_complement(large[i])
 
     for by in range(3 * gradient):
-        of_below, of_at, of_above = out[3 * by + 3], out[3 * by + 4], out[3 * by + 5]
+        of_small, of_at, of_large = (
+            out[3 * by + 3 + 2 * upper],
+            out[3 * by + 4],
+            out[3 * by + 5 - 2 * upper],
+        )
         for i in range(size):
-            x, y, upper = _sides(a[i], b[i], odds[i])
+            x, y = _split(odds[i])
             first, second = work[1, i] / work[0, i], work[2, i] / work[0, i]
             if by == 0:
                 at = work[4, i]
-                small = at - (second - counts / (a[i] + b[i]) if upper else first)
+                tail = at - (second - counts / (a[i] + b[i]) if upper else first)
             elif by == 1:
                 at = work[5, i]
-                small = at - (first if upper else second)
+                tail = at - (first if upper else second)
             else:  # a tail's derivative by log(odds) is its front
                 at = (a[i] * y - b[i] * x) / odds[i]
-                small = (-work[0, i] if upper else work[0, i]) / odds[i]
-            large = work[7, i] * (small + work[6, i] * (at - small))
-            of_below[i], of_above[i] = (large, small) if upper else (small, large)
-            of_at[i] = at
+                tail = (-work[0, i] if upper else work[0, i]) / odds[i]
+            of_small[i], of_at[i] = tail, at
+            of_large[i] = work[7, i] * (tail + work[6, i] * (at - tail))
 
 
 @inline
 def _edge(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.ndarray) -> None:
-    """Fill the rows of `out` as if every observation were 0."""
-    out[:] = 0.0
-    out[: 1 if counts else 2] = -math.inf
+    """Fill the rows of `out` for observations of 0."""
+    out[:, :size] = 0.0
+    out[: 1 if counts else 2, :size] = -math.inf
     if not counts:
         return
     a, odds = given[0], given[2]
@@ -227,26 +255,33 @@ def beta_tails(
     n, counts = len(odds), discrete.item()
     rows = 12 if gradient else 3
     out = np.empty((rows, n))
-    given, found = np.empty((3, _CHUNK)), np.empty((rows, _CHUNK))
-    places = np.empty(_CHUNK, np.uint64)
+    given, chosen, found = np.empty((3, _CHUNK)), np.empty((3, _CHUNK)), np.empty((rows, _CHUNK))
+    places = np.empty((3, _CHUNK), np.uint64)  # unsigned spares the test for negative indices
     for start in range(0, n, _CHUNK):
         size = min(_CHUNK, n - start)
-        spread(a, given[0, :size], start, n)
-        spread(b, given[1, :size], start, n)
-        spread(odds, given[2, :size], start, n)
-        _edge(given, size, counts, gradient, found)
-        for row in range(rows):
-            copy(found[row], out[row, start : start + size])
-
-        inside = np.uint64(0)  # unsigned, as numba then skips its test for negative indices
+        for row, column in enumerate((a, b, odds)):
+            spread(column, given[row, :size], start, n)
+        # List zeros, lower tails and upper tails apart: fractions of a kind are about equally long.
+        zeros = lower = upper = np.uint64(0)
         for i in range(size):
-            places[inside] = start + i
+            zero = given[1 if counts else 2, i] == 0.0
+            high = _is_upper(given[0, i], given[1, i], given[2, i])
+            places[0, zeros] = places[1, lower] = places[2, upper] = i
+            zeros += np.uint64(zero)
+            lower += np.uint64((not zero) & (not high))
+            upper += np.uint64((not zero) & high)
+        for kind, listed in enumerate((zeros, lower, upper)):
+            where, count = places[kind], np.int64(listed)
             for row in range(3):
-                given[row, inside] = given[row, i]
-            inside += np.uint64(given[1 if counts else 2, i] != 0.0)
-        _interior(given, np.int64(inside), counts, gradient, found)
-        for row in range(rows):
-            for i in range(np.int64(inside)):
-                out[row, places[i]] = found[row, i]
+                for i in range(count):
+                    chosen[row, i] = given[row, where[i]]
+            if kind:
+                _interior(chosen, count, kind == 2, counts, gradient, found)
+            else:
+                _edge(chosen, count, counts, gradient, found)
+            for row in range(rows):
+                target = out[row, start:]
+                for i in range(count):
+                    target[where[i]] = found[row, i]
     d = out[3:] if gradient else np.empty((9, 0))
     return out[0], out[1], out[2], d[0], d[1], d[2], d[3], d[4], d[5], d[6], d[7], d[8]
