@@ -60,9 +60,9 @@ class Grid:
         raw = pa.chunked_array(cells).dictionary_encode().combine_chunks()
         del cells
         stripped = pc.utf8_trim_whitespace(raw.dictionary).to_pandas()
-        clean, texts = pd.factorize(
-            stripped.str.replace(HARD_SPACE, " ", regex=True).str.normalize("NFC")
-        )
+        accented = stripped[~stripped.str.isascii()]
+        stripped.update(accented.str.replace(HARD_SPACE, " ", regex=True).str.normalize("NFC"))
+        clean, texts = pd.factorize(stripped)
         codes = np.zeros((len(lengths), width), dtype=np.int32)
         present = np.arange(width) < np.reshape(lengths, (-1, 1))
         codes[present] = clean.astype(np.int32)[raw.indices.to_numpy()[1:]]
@@ -117,14 +117,15 @@ class Grid:
         start = next(complete, 0)
         start = next((i for i in announced[:1] if not unnamed(i).size and i > start), start)
         header = codes[start]
-        if start and self._is_data(codes[start]) and start not in announced:
-            above = start - 1
-            named = np.count_nonzero(codes[above])
-            if start == 1 and not announced and 1 < named == used.sum() - 1 == unnamed(0)[0]:
-                start, header = 0, np.roll(codes[0], 1)  # R leaves out the header of the ids
-            elif named > 1:
-                start = announced[0] if announced else above
-                header = codes[start]
+        if start and start not in announced:
+            filled = np.count_nonzero(codes[: start + 1], axis=1)
+            adjacent = self.lines[rows[start]] == self.lines[rows[start - 1]] + 1
+            continues = adjacent and filled[-2] >= filled[-1] - 1
+            # A row that holds numbers, or follows one as full, is data under a faulty header.
+            if filled[-2] > 1 and (continues or self._has_numbers(header)):
+                shifted = start == 1 and not announced and unnamed(0).tolist() == [filled[0]]
+                start = announced[0] if announced else int(np.argmax(filled >= filled[-2]))
+                header = np.roll(codes[0], 1) if shifted else codes[start]  # R omits the ids' name
         keep = (header != 0) | (used & (last_filled > start))
         nameless = np.flatnonzero(keep & (header == 0))
         nameless = nameless[nameless != keep.argmax()]
@@ -137,7 +138,7 @@ class Grid:
             )
         return self.texts.iloc[header[keep]].tolist(), codes[start + 1 :, keep]
 
-    def _is_data(self, row: np.ndarray) -> bool:
+    def _has_numbers(self, row: np.ndarray) -> bool:
         return bool(self.texts.iloc[row[1:]].str.replace(",", ".").str.fullmatch(NUMBER).any())
 
     def _typed(self, body: np.ndarray, is_id: np.ndarray, declared: np.ndarray) -> pd.DataFrame:
@@ -173,6 +174,9 @@ class Grid:
 
 def _plain_numbers(texts: pd.Series, in_values: np.ndarray, delimiter: str | None) -> pd.Series:
     """Respell numbers with a decimal point and no grouping, refusing to guess at ``1,234``."""
+    unusual = texts.str.contains("[0-9][, '][0-9]|^\N{MINUS SIGN}")
+    if delimiter != ";" and not (in_values & unusual).any():
+        return texts
     texts = texts.str.replace("^\N{MINUS SIGN}", "-", regex=True)
     found = texts[in_values & texts.str.contains("[0-9][., '][0-9]")]
     found = found.mask(

@@ -31,7 +31,7 @@ def contents(folder):
 @pytest.mark.parametrize("package", ["paramedic_pymc", "scdeco_pymc"])
 def test_help_imports_nothing_slow(package):
     code = (
-        f"import sys; from {package}.cli import app; app(['fit', '--help'], standalone_mode=False)\n"
+        f"import sys; from {package}.cli import app; app(['fit', '-h'], standalone_mode=False)\n"
         "sys.exit(', '.join({'numpy', 'pandas', 'pymc', 'matplotlib'} & set(sys.modules)) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
