@@ -1,7 +1,7 @@
 """The Laplace approximation: a normal distribution with a log density's mode and curvature.
 
-Derivatives are finite differences. For the few parameters of a model that suits the
-approximation, those cost less than compiling a gradient would.
+Derivatives are finite differences unless a gradient is given. For the few parameters of most models
+that suit the approximation, those cost less than compiling a gradient would.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize
 
 type LogDensity = Callable[[np.ndarray], float]
+type Gradient = Callable[[np.ndarray], np.ndarray]
 
 _STEP = 0.05  # of the differences, in standard deviations
 
@@ -25,7 +26,9 @@ class Laplace:
     root: np.ndarray
 
     @classmethod
-    def fit(cls, logp: LogDensity, start: np.ndarray) -> "Laplace":
+    def fit(
+        cls, logp: LogDensity, start: np.ndarray, gradient: Gradient | None = None
+    ) -> "Laplace":
         """Find the mode and curvature. Whether they describe ``logp`` is for the weights to say.
 
         The search works in a basis that it keeps rescaling to the posterior's shape, so parameters
@@ -37,8 +40,8 @@ class Laplace:
             scales = 1e-3 / np.sqrt(np.abs(np.nan_to_num(bends, nan=1, posinf=1, neginf=1)) + 1e-7)
             basis = np.diag(scales)
             for _ in range(4):
-                x, basis = _climb(logp, x, basis)
-                slope, curvature = differentiate(_rise(logp, x, basis), len(x), _STEP)
+                x, basis = _climb(logp, gradient, x, basis)
+                slope, curvature = _derivatives(logp, gradient, x, basis)
                 if not np.isfinite(curvature).all():  # the edge of the support is near
                     basis = basis / 10
                     continue
@@ -61,7 +64,9 @@ class Laplace:
         return np.where(np.isfinite(heights), heights, -np.inf) + (normal**2).sum(axis=1) / 2
 
 
-def _climb(logp: LogDensity, x: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _climb(
+    logp: LogDensity, gradient: Gradient | None, x: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Approach the mode by BFGS, and take its estimate of the curvature as the next basis."""
     rise = _rise(logp, x, basis)
 
@@ -69,12 +74,23 @@ def _climb(logp: LogDensity, x: np.ndarray, basis: np.ndarray) -> tuple[np.ndarr
         value = -rise(z)
         return value if np.isfinite(value) else 1e30
 
-    options = {"gtol": 0.01, "eps": 1e-5, "maxiter": 100 + 5 * len(x)}
-    found = optimize.minimize(depth, np.zeros(len(x)), method="BFGS", options=options)
+    options = {"gtol": 0.05, "eps": 1e-5, "maxiter": 100 + 5 * len(x)}
+    slope = None if gradient is None else lambda z: -gradient(x + basis @ z) @ basis
+    found = optimize.minimize(depth, np.zeros(len(x)), method="BFGS", jac=slope, options=options)
     if not (found.fun <= 0 and np.isfinite(found.hess_inv).all()):
         return x, basis
     variances, axes = np.linalg.eigh(found.hess_inv)
     return x + basis @ found.x, basis @ axes * np.sqrt(np.clip(variances, 1e-8, 1e8))
+
+
+def _derivatives(
+    logp: LogDensity, gradient: Gradient | None, x: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gradient and the negative Hessian in a basis."""
+    if gradient is None:
+        return differentiate(_rise(logp, x, basis), len(x), _STEP)
+    changes = np.array([gradient(x - h) - gradient(x + h) for h in _STEP * basis.T]) @ basis
+    return gradient(x) @ basis, (changes + changes.T) / (4 * _STEP)
 
 
 def differentiate(

@@ -124,11 +124,8 @@ class Proposal:
             self.units["scale"] = _FIRST_STEP / move.speed
             self.normal, self.uniform = np.zeros((count, 1)), np.zeros((count, kernels.TAIL))
             return
-        # The Student-t has two degrees of freedom for each extra uniform number. It needs more in
-        # more dimensions, or its draws would seldom lie at the posterior's radius.
         self.normal = np.zeros((count, size))
-        half_freedom = np.clip(5 * size if move.close else 2 * size - 3, 2, 200)
-        self.uniform = np.zeros((count, kernels.TAIL + half_freedom))
+        self._set_freedom(8 * size if move.close else size / 2)
         if move.mean is not None and move.root is not None:
             self._start(move.mean, move.root)
             self.units["independence"], self.units["reversals"] = 0.7, 20
@@ -198,12 +195,26 @@ class Proposal:
         """Take up the older window's moments, and open a new one."""
         self.loosen()
         if self.windows:
-            self.units["reflection"] = 0
             mean, root, walk = self.shape
             self.shape = (*refit(mean, root, self.windows[0]), walk)
             self.windows = [self.windows[-1], Window(self.index)]
             self.units["trials"] = np.minimum(self.units["trials"], 2)
             self.units["independence"] = np.maximum(self.units["independence"], 0.3)
+
+    def reopen(self) -> None:
+        """Begin to learn again, no longer trusting a guess that seemed close."""
+        self.loosen()
+        if not self.slides:
+            self.windows, self.units["reflection"] = [Window(self.index)], 0
+            self._set_freedom(self.index.shape[1] / 2)
+
+    def _set_freedom(self, degrees: float) -> None:
+        """Set the Student-t's tails, at two degrees of freedom for each extra uniform number.
+
+        Heavy tails cost some acceptances, but light ones stall a chain in a skewed posterior.
+        """
+        extra = min(max(round(degrees / 2), 2), 200)
+        self.uniform = np.zeros((len(self.index), kernels.TAIL + extra))
 
     def _start(self, mean: np.ndarray, root: np.ndarray) -> None:
         self.shape = (mean, root, root.copy())

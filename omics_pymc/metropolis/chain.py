@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from omics_pymc.metropolis import kernels
-from omics_pymc.metropolis.adaptation import Proposal, Schedule, Window
+from omics_pymc.metropolis.adaptation import Proposal, Schedule
 from omics_pymc.metropolis.probe import Plan, cautious_plan, find_owners
 from omics_pymc.metropolis.target import Factor, Move, log_density
 
@@ -82,8 +82,7 @@ class Chain:
         ends = (self.sweeps + round(share * sweeps) for share in (0.2, 0.5, 0.9))
         self._schedule = Schedule(windows=frozenset(ends))
         for proposal in self.proposals:
-            proposal.loosen()
-            proposal.windows = [] if proposal.slides else [Window(proposal.index)]
+            proposal.reopen()
 
     def stop_tuning(self) -> None:
         """Fix every proposal for good."""

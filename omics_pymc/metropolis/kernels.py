@@ -29,7 +29,7 @@ KIND, LENGTH, ACCEPT, TAIL = 0, 1, 2, 3  # columns of the uniform numbers
 
 WALK_SCALE = 2.3  # best for a normal target, in any dimension
 _TARGET_ACCEPTANCE = 0.3
-_WIDE_SHARE, _NARROW_SHARE = 0.1, 0.07
+_WIDE_SHARE, _NARROW_SHARE = 0.1, 0.06
 
 
 @kernel
@@ -45,15 +45,15 @@ def _choose(unit: np.void, size: int, choice: float, length: float) -> float:
     Steps are kept away from zero, where they would be accepted but achieve nothing. A few are much
     longer, to reach another mode, or much shorter, to move within a spike.
     """
-    wide = _WIDE_SHARE * min(1.0, 4 / size**2)  # in many dimensions a leap finds nothing
-    independent = wide + (1 - wide) * unit["independence"]
+    few = min(1.0, 4 / size**2)  # in many dimensions a leap finds nothing
+    wide, narrow = _WIDE_SHARE * few, _NARROW_SHARE * max(few, 1 - unit["independence"])
     unit["kind"] = UNUSUAL
     if choice < wide:
         factor = 1.6 * 3.3**length  # from 4 to 12 standard deviations
-    elif choice < independent:
+    elif choice < wide + narrow:
+        factor = 0.5 * 0.01**length
+    elif 1 - choice < (1 - wide - narrow) * unit["independence"]:
         unit["kind"], factor = INDEPENDENT, 0.0
-    elif choice > 1 - _NARROW_SHARE * (1 - independent):
-        factor = 0.5 * 0.04**length
     else:
         unit["kind"], factor = WALK, 0.5 + length
     return float(unit["scale"]) * factor
@@ -97,7 +97,7 @@ def propose_block(
             for k in range(TAIL, uniform.shape[1]):
                 product *= 1 - uniform[u, k]
             length = norm * math.sqrt(freedom / (-2 * math.log(product)))  # over a chi-squared
-        rho = unit.reflection
+        rho = unit.reflection if unit.trials[INDEPENDENT] >= 5 else 0.0  # first reach the bulk
         fresh = 1 - rho**2  # the variance that reflection leaves to the Student-t
         back = jump = 0.0
         for i in range(size):

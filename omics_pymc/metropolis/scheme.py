@@ -7,11 +7,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from omics_pymc.laplace import Laplace
+from omics_pymc.laplace import Laplace, LogDensity
 from omics_pymc.metropolis.adaptation import LARGEST_JOINT_BLOCK
 from omics_pymc.metropolis.chain import Chain
 from omics_pymc.metropolis.moves import Block, Slide
-from omics_pymc.metropolis.probe import Plan, Probe
+from omics_pymc.metropolis.probe import Plan, Probe, cautious_plan
 from omics_pymc.metropolis.target import Factor, Move, log_density
 from omics_pymc.sampling.layout import Slot, disperse, jitter
 
@@ -50,11 +50,14 @@ class Scheme:
         placed = [move.place(slots) for move in moves or ()]
         centre, tune = disperse(start, 0 * start, logp), 1000
         if moves is None and len(own) <= LARGEST_JOINT_BLOCK:
-            joint, centre, suffices = _joint_block(factors, own, centre, rng)
-            if suffices:
-                everything = Plan(tuple(k for k, f in enumerate(factors) if f.reads[own].any()))
-                return cls((joint,), (everything,), centre, 50 if joint.close else 300)
-            placed = [joint]
+            placed = [Move(own[None])]
+            # The Laplace fit of a subset would hold only until the other variables moved.
+            if len(own) == len(start) and (fitted := _laplace_block(logp, centre, rng)):
+                joint, centre, suffices = fitted
+                if suffices:
+                    plan = cautious_plan(factors, joint)
+                    return cls((joint,), (plan,), centre, 50 if joint.close else 300)
+                placed = [joint]
 
         offsets = np.zeros((3, len(start)))
         offsets[:, own] = [jitter(len(own), rng) for _ in offsets]
@@ -71,9 +74,8 @@ class Scheme:
 
     def scatter(self, factors: Sequence[Factor], rng: np.random.Generator) -> np.ndarray:
         """Draw a start that is overdispersed, as R-hat needs."""
-        offset = jitter(len(self.centre), rng)
-        if (root := self.moves[0].root) is not None:
-            offset[self.moves[0].index[0]] = 2 * root[0] @ rng.standard_normal(root.shape[1])
+        size, root = len(self.centre), self.moves[0].root
+        offset = jitter(size, rng) if root is None else 2 * root[0] @ rng.standard_normal(size)
         return disperse(self.centre, offset, partial(log_density, factors))
 
     def chain(self, factors: Sequence[Factor], x: np.ndarray, tune: int) -> Chain:
@@ -81,31 +83,26 @@ class Scheme:
         return Chain(factors, self.moves, self.plans, x, tune)
 
 
-def _joint_block(
-    factors: Sequence[Factor], own: np.ndarray, start: np.ndarray, rng: np.random.Generator
-) -> tuple[Move, np.ndarray, bool]:
-    """Return a block of all positions, a centre, and whether the block suffices by itself."""
-
-    def at(values: np.ndarray) -> np.ndarray:
-        x = start.copy()
-        x[own] = values
-        return x
-
-    laplace = Laplace.fit(lambda values: log_density(factors, at(values)), start[own])
-    normal = rng.standard_normal((70, len(own)))
+def _laplace_block(
+    logp: LogDensity, start: np.ndarray, rng: np.random.Generator
+) -> tuple[Move, np.ndarray, bool] | None:
+    """Return a block of all positions, its mean, and whether it suffices by itself."""
+    laplace = Laplace.fit(logp, start)
+    normal = rng.standard_normal((70, len(start)))
     log_weights = np.array([laplace.log_weights(normal), laplace.log_weights(-normal)])
     with np.errstate(invalid="ignore"):
         spread = np.subtract(*np.quantile(log_weights, [0.75, 0.25]))
     if not spread < 10:  # the mode is nothing like the bulk, as at the tip of a funnel
-        return Move(own[None]), start, False
+        return None
     weights = np.exp(log_weights - log_weights.max())
     efficiency = float(weights.mean() ** 2 / (weights**2).mean())
     mean = laplace.mean
     if efficiency > 0.4 and np.isfinite(log_weights).all():
         # Skew puts the mean beside the mode, by the average slope of the log weights (Stein).
         mean = mean + laplace.root @ ((log_weights[0] - log_weights[1]) @ normal) / 2 / len(normal)
-    block = Move(own[None], mean=mean[None], root=laplace.root[None], close=efficiency > 0.75)
-    return block, at(mean), efficiency > 0.4
+    index = np.arange(len(start))[None]
+    block = Move(index, mean=mean[None], root=laplace.root[None], close=efficiency > 0.75)
+    return block, mean, efficiency > 0.4
 
 
 def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:

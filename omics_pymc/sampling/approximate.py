@@ -1,18 +1,22 @@
 """Independent draws from the Laplace approximation, with a Pareto-k check of its quality."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pymc as pm
 from arviz_stats.base import array_stats
+from pytensor.gradient import NullTypeGradError
 
 from omics_pymc.laplace import Laplace
 from omics_pymc.metropolis.target import log_density
-from omics_pymc.sampling.density import compile_factors
+from omics_pymc.sampling.density import compile_factors, compile_gradient
 from omics_pymc.sampling.layout import Layout, disperse
 from omics_pymc.sampling.rounds import Chains
 from omics_pymc.sampling.settings import Settings
+
+_MOST_BY_DIFFERENCES = 30  # parameters; their cost grows with the square
 
 
 class LaplaceChains(Chains):
@@ -23,9 +27,13 @@ class LaplaceChains(Chains):
 
     def __init__(self, model: pm.Model, layout: Layout, settings: Settings) -> None:
         logp = partial(log_density, compile_factors(model, layout))
+        gradient = None
+        if len(layout.start) > _MOST_BY_DIFFERENCES:
+            with suppress(NotImplementedError, NullTypeGradError):
+                gradient = compile_gradient(model, layout)
         began = time.process_time()
         self._settings = settings
-        self._laplace = Laplace.fit(logp, disperse(layout.start, 0 * layout.start, logp))
+        self._laplace = Laplace.fit(logp, disperse(layout.start, 0 * layout.start, logp), gradient)
         self.pareto_k = pareto_k(self._laplace, np.random.default_rng(settings.seed))
         self.seconds = time.process_time() - began
 

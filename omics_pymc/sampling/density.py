@@ -28,23 +28,30 @@ def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
     terms = [pt.as_tensor(t, allow_xtensor_conversion=True) for t in model.logp(sum=False)]
     priors = len(model.free_RVs)
     groups = [terms[:priors], *([term] for term in terms[priors:])]
-    x = pt.dvector("x")
-    factors = []
-    for group in groups:
-        flat = pt.concatenate([term.ravel().astype("float64") for term in group])
-        used = set(ancestors([flat]))
-        reads = np.zeros(len(layout.start), bool)
-        views = {}
-        for rv in model.free_RVs:
-            if (value := model.rvs_to_values[rv]) in used:
-                slot = layout.slots[rv.name]
-                reads[slot.span] = True
-                view = x[slot.span].reshape(slot.shape) if slot.shape else x[slot.offset]
-                views[value] = value.type.filter_variable(view.astype(value.dtype))
-        function = _compile(x, graph_replace(flat, views), model.check_bounds)
-        function(layout.start)  # numba compiles on the first call
-        factors.append(Factor(function, reads))
-    return factors
+    flats = (pt.concatenate([term.ravel().astype("float64") for term in group]) for group in groups)
+    return [Factor(*_on_vector(model, layout, flat)) for flat in flats]
+
+
+def compile_gradient(model: pm.Model, layout: Layout) -> Callable[[np.ndarray], np.ndarray]:
+    """Compile the gradient of the whole log density."""
+    return _on_vector(model, layout, model.dlogp(model.free_RVs))[0]
+
+
+def _on_vector(
+    model: pm.Model, layout: Layout, output: Variable
+) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
+    """Compile a graph of value variables as a function of the flat vector; say what it reads."""
+    x, used = pt.dvector("x"), set(ancestors([output]))
+    reads, views = np.zeros(len(layout.start), bool), {}
+    for rv in model.free_RVs:
+        if (value := model.rvs_to_values[rv]) in used:
+            slot = layout.slots[rv.name]
+            reads[slot.span] = True
+            view = x[slot.span].reshape(slot.shape) if slot.shape else x[slot.offset]
+            views[value] = value.type.filter_variable(view.astype(value.dtype))
+    function = _compile(x, graph_replace(output, views), model.check_bounds)
+    function(layout.start)  # numba compiles on the first call
+    return function, reads
 
 
 def _compile(x: Variable, output: Variable, check_bounds: bool) -> Callable[..., np.ndarray]:

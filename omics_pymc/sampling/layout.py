@@ -74,7 +74,7 @@ def disperse(
         return centre.copy()
     raise pm.exceptions.SamplingError(
         "The model's density is zero or undefined at its initial values. "
-        "build().debug() shows which variable is at fault."
+        "Model.debug() shows which variable is at fault."
     )
 
 

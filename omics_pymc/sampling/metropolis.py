@@ -136,6 +136,7 @@ class MetropolisChains(Chains):
         affordable = _STORED_NUMBERS // (len(layout.start) * settings.chains)
         self._capacity = settings.draws or int(np.clip(affordable, 1200, 4000))
         self._rows: list[list[np.ndarray]] = [[] for _ in generators]
+        self._dropped = np.empty((settings.chains, 0, 0))  # by the last retuning
         self._sweeps = [0] * settings.chains
         self.seconds = time.process_time() - began
 
@@ -149,18 +150,18 @@ class MetropolisChains(Chains):
         return self._sweeps
 
     def collect(self, steps: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        length = min(sum(map(len, rows)) for rows in self._rows)
-        if length:
-            table = np.empty((len(self._rows), length, self._rows[0][0].shape[1]))
-            for chain, rows in zip(table, self._rows, strict=True):
-                rows[:] = [np.concatenate(rows)]
-                chain[:] = rows[0][:length]
+        table = self._table()
+        if 2 * table.shape[1] < self._dropped.shape[1]:  # cut short before they were replaced
+            table = self._dropped
         else:
+            self._dropped = table[:, :0].copy()
+        if not table.shape[1]:
             table = np.stack(self._work(0))
         stats = np.moveaxis(table[..., -len(_STATS) :], -1, 0).copy()
         return table[..., : -len(_STATS)], dict(zip(_STATS, stats, strict=True))
 
     def retune(self, steps: int) -> None:
+        self._dropped = self._table()
         self.tune += 2 * steps
         self._rows = [[] for _ in self._rows]
 
@@ -168,6 +169,13 @@ class MetropolisChains(Chains):
         for worker in self._workers:
             worker.close()
         self._workers, self._rows = [], []
+
+    def _table(self) -> np.ndarray:
+        """Join the rows that every chain has reached, as (chain, draw, column)."""
+        for rows in self._rows:
+            rows[:] = [np.concatenate(rows)]
+        length = min(len(rows[0]) for rows in self._rows)
+        return np.stack([rows[0][:length] for rows in self._rows])
 
     def _work(self, steps: int) -> list[np.ndarray]:
         """Give every chain a turn. This process runs the first crew itself."""

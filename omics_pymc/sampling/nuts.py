@@ -56,7 +56,7 @@ class _Chain:
             self._sampler.resume()
 
     def _report(self, chains: list[Any]) -> None:
-        self.steps = max(self.steps, chains[0].finished_draws)
+        self.steps = max(self.steps, chains[0].finished_draws - 1)  # the last may not be stored yet
 
     def poll(self) -> None:
         """Wait a moment for the chain's end, and raise its error if it failed."""

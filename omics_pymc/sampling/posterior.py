@@ -33,7 +33,11 @@ class Expander:
         outputs = vectorize_graph(model.replace_rvs_by_values(variables), batches)
         self._ndims = [variable.ndim for variable in variables]
         self._function = pm.compile(
-            list(batches.values()), outputs, mode="FAST_COMPILE", on_unused_input="ignore"
+            list(batches.values()),
+            outputs,
+            mode="FAST_COMPILE",
+            on_unused_input="ignore",
+            allow_input_downcast=True,
         )
 
     def __call__(self, draws: np.ndarray) -> dict[str, np.ndarray]:

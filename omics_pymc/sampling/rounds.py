@@ -79,7 +79,7 @@ def sample(
     """Run the chains for ``settings.draws`` steps or, if that is None, until they converge."""
     sampled = tuple(layout.slots)
     monitor = Monitor(sampled)
-    steps = settings.draws or chains.first_round
+    steps, first_tune = settings.draws or chains.first_round, chains.tune
     with (
         closing(chains),
         threadpool_limits(1),  # the chains are the parallelism
@@ -122,7 +122,7 @@ def sample(
         convergence=worst,
         interrupted=bool(not finished and interrupt.is_set()),
         out_of_time=bool(not finished and not interrupt.is_set()),
-        tuned=bool(counts.min() > chains.tune),
+        tuned=bool(counts.min() > first_tune),
         divergences=int(np.sum(stats.get("diverging", 0))),
         pareto_k=chains.pareto_k,
     )

@@ -101,6 +101,19 @@ def test_the_time_limit_holds_even_while_tuning(means, sampler):
     assert np.isfinite(result.idata.posterior["mean"]).all()
 
 
+def test_a_stop_during_retuning_falls_back_on_the_draws_before_it(means, monkeypatch):
+    retune = metropolis.MetropolisChains.retune
+
+    def retune_for_long_and_interrupt(self, steps):
+        retune(self, 1000 * steps)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(metropolis.MetropolisChains, "retune", retune_for_long_and_interrupt)
+    monkeypatch.setattr("omics_pymc.diagnostics.MIN_ESS", 1e9)
+    result = fit(means, "metropolis", chains=2)
+    assert (result.run.interrupted, result.run.draws) == (True, 2000)
+
+
 def test_a_subclass_is_sampled_with_its_own_density(means):
     class Tied(type(means)):
         def build(self):
@@ -111,6 +124,11 @@ def test_a_subclass_is_sampled_with_its_own_density(means):
     mean = fit(Tied(means.table), "metropolis", draws=500).idata.posterior["mean"].values
     assert np.std(mean[..., 0] - mean[..., 3]) == pytest.approx(0.1, rel=0.1)
     assert abs(np.mean(mean[..., 0] - mean[..., 3])) < 0.3  # about 5 without the tie
+
+
+def test_laplace_is_as_exact_from_a_compiled_gradient(means, monkeypatch):
+    monkeypatch.setattr("omics_pymc.sampling.approximate._MOST_BY_DIFFERENCES", 0)
+    means.assert_exact(fit(means, "laplace").idata.posterior, tolerance=0.07)
 
 
 def test_laplace_reports_a_poor_approximation(means):
