@@ -1,3 +1,4 @@
+from . import plots as plots
 from .fit import ParamedicFit as ParamedicFit
 from .held_out import HeldOut as HeldOut
 from .model import ParamedicModel as ParamedicModel

@@ -187,9 +187,8 @@ def require_scale(study: Study) -> None:
             "Nothing identifies the scale: no sample has both reads and a detected amount of "
             f"{listing(detected.columns)}. Check that assays= names the right columns of counts."
         )
-    design = study.design
-    anchored = ((design.matrix - design.centre) / design.scale)[detected.any(axis=1) | has_total]
-    for end, term in enumerate(design.terms, start=1):
+    anchored = study.scaled_design[detected.any(axis=1) | has_total]
+    for end, term in enumerate(study.design.terms, start=1):
         if np.linalg.matrix_rank(anchored[:, :end]) < end:
             raise InputError(
                 f"Nothing identifies the scale of {term!r}: it does not vary, apart from the other "

@@ -64,6 +64,11 @@ class Study:
         """The position of each run's sample."""
         return self.sample_ids.get_indexer(self.reads.index)
 
+    @cached_property
+    def scaled_design(self) -> np.ndarray:
+        """The intercept, then the other columns of the design, centred and free of their units."""
+        return (self.design.matrix - self.design.centre) / self.design.scale
+
     @property
     def run_labels(self) -> list[str]:
         """Each run's sample id, with its batch if some sample has several runs."""

@@ -42,7 +42,7 @@ def effects(
     weights, units = np.eye(slopes.shape[2]), design.scale[1:]
     terms, references = design.terms[1:], design.term_references[1:]
     if contrast is not None:
-        weights, units = _difference(study, contrast)[None, 1:], np.ones(1)
+        weights, units = difference(study, contrast)[None, 1:], np.ones(1)
         references, terms = ((_spell(values),) for values in contrast)
 
     # Taxa with no reads have only the prior to go on, and are never discoveries.
@@ -61,7 +61,7 @@ def _spell(values: Mapping[str, object]) -> str:
     return ", ".join(f"{column}[{value}]" for column, value in values.items())
 
 
-def _difference(study: Study, contrast: Contrast) -> np.ndarray:
+def difference(study: Study, contrast: Contrast) -> np.ndarray:
     """The change in the design from the first setting to the second, averaged over the samples."""
     if not (len(contrast) == 2 and all(isinstance(values, Mapping) for values in contrast)):
         raise InputError(

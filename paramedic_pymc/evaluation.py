@@ -39,6 +39,8 @@ class Evaluator:
         self, tensors: Sequence[TensorVariable], inputs: Sequence[TensorVariable] = ()
     ) -> Callable[..., list[np.ndarray]]:
         """A function of ``inputs`` and a slice of ``draws``. Each result has draws on axis 0."""
+        if not tensors:
+            return lambda: []
         compiled = pm.compile(
             [*self._batches.values(), *inputs],
             vectorize_graph(list(tensors), self._batches),

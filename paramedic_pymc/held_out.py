@@ -27,17 +27,19 @@ class HeldOut(pd.DataFrame):
     def summary(self) -> pd.DataFrame:
         """Score each assay, then all together, in natural logs.
 
-        Only values that were detected and have reads and a naive estimate count. The interval
+        Only values that were detected and have reads count, and for the naive estimate only
+        those where it exists. The interval
         score (Gneiting and Raftery 2007) is the interval's width plus a penalty for each miss,
         so lower is better. A prediction of no copies counts as half the assay's smallest value.
         """
-        rows = pd.DataFrame(self[self["detected"] & (self["reads"] > 0) & (self["naive"] > 0)])
+        rows = pd.DataFrame(self[self["detected"] & (self["reads"] > 0)])
         half = (
             self["observed"].where(self["observed"] > 0).groupby(self["taxon"]).transform("min") / 2
         )
-        observed, estimate, lower, upper, naive = (
+        naive = np.log(rows["naive"].where(rows["naive"] > 0))
+        observed, estimate, lower, upper = (
             np.log(rows[column].where(rows[column] > 0, half[rows.index]))
-            for column in ("observed", "estimate", "lower", "upper", "naive")
+            for column in ("observed", "estimate", "lower", "upper")
         )
         miss = np.maximum(lower - observed, 0) + np.maximum(observed - upper, 0)
         scores = pd.DataFrame(

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from paramedic_pymc.data import Study
+from paramedic_pymc.evenness import Evenness
 
 # The efficiencies of this many abundant taxa, at most, enter a measured total one by one.
 _MOST_DOMINANT = 24
@@ -34,6 +35,7 @@ class Layout:
         Typical log concentrations of assayed taxa and of the others.
     log_total : float
         The typical log total of a sample.
+    evenness : Evenness
     group_levels, group_scales : tuple
         The levels of each group term, and the root mean square of its covariate where not 0.
     replicated_qpcr : bool
@@ -49,6 +51,7 @@ class Layout:
     lean: np.ndarray
     location: np.ndarray
     log_total: float
+    evenness: Evenness
     group_levels: tuple[tuple[str, ...], ...]
     group_scales: tuple[float, ...]
     replicated_qpcr: bool
@@ -99,6 +102,7 @@ class Layout:
             lean=np.where(present.any(), np.minimum(special.ndtri(prevalence), 0.0), 0.0),
             location=np.array([log_total - 3, one_read]),
             log_total=log_total,
+            evenness=Evenness.fit(reads[taxa].to_numpy(), study.scaled_design),
             group_levels=tuple(term.levels for term in study.design.groups),
             group_scales=tuple(
                 np.sqrt(np.sum(term.values**2) / max(np.count_nonzero(term.values), 1)) or 1.0

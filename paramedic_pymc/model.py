@@ -197,18 +197,17 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
             sigma_e = pm.Deterministic("sigma_e", pt.identity(self.efficiency_sd()))
             efficiencies = varying_efficiencies(study, layout, sigma_e, priors.sigma_xi)
         spread = self.spread()
-        sd, scatter = community.split_spread(layout, spread, self.qpcr_model.scatter(layout))
-        terms = effects(study.design, layout, priors)
+        spreads = community.split_spread(layout, spread, self.qpcr_model.scatter(layout))
+        terms = effects(study, layout, priors)
         intercept, apparent = community.intercepts(layout, priors, spread, efficiencies, terms)
+        level_mean, level_sd = community.levels(study, layout, priors, terms)
         return Community(
             intercept=intercept,
             apparent_intercept=apparent,
             own_effects=self.predictor(terms.own, study.covariates),
-            level_mean=terms.shared - study.log_conversion,
-            level_sd=community.level_sd(priors),
-            sd=sd,
-            spread=spread,
-            scatter=scatter,
+            level_mean=level_mean,
+            level_sd=level_sd,
+            spreads=spreads,
             efficiencies=efficiencies,
             parameters=self.qpcr_model.parameters(layout, priors),
         )

@@ -12,7 +12,7 @@ from scipy.linalg import helmert
 
 from omics_pymc.metropolis.moves import Block, Slide
 from paramedic_pymc.data import Study
-from paramedic_pymc.graph.effects import group_name, level_dim, standardised
+from paramedic_pymc.graph.effects import group_name, level_dim
 from paramedic_pymc.layout import Layout
 
 type Move = Block | Slide
@@ -84,7 +84,7 @@ def _scale_slides(layout: Layout, free: set[str]) -> Iterator[Move]:
 
 
 def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Move]:
-    columns = standardised(study.design)
+    columns = study.scaled_design[:, 1:]
     by_level = "apparent_level" if "apparent_level" in free else "reads_per_copy"
     for term, column in zip(np.eye(columns.shape[1]), columns.T, strict=True):
         # What all taxa share is traded against what each has of its own.

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
 from omics_pymc.ops import KernelOp
-from paramedic_pymc.kernels import poisson_lognormal, quadrature
+from paramedic_pymc.kernels import censored, poisson_lognormal, quadrature
 
 
 class PoissonLognormal(KernelOp):
@@ -21,7 +21,7 @@ class CensoredCell(KernelOp):
     """``(count, mean, sd, edge, shape)``, all vectors: the integral of
     ``Poisson(count | exp x) Normal(x | mean, sd) Phi((edge - x) / shape)``, in logs."""
 
-    kernel = staticmethod(quadrature.probit)
+    kernel = staticmethod(censored.log_probability)
     differentiable = (1, 2, 3, 4)
 
 

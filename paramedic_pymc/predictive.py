@@ -7,9 +7,8 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import vectorize_graph
 
-from paramedic_pymc.qpcr.cells import Measurements, Recovered
+from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.recovery import Recovery
 
 # NumPy draws no Poisson count above 9e18. Past this mean, only the relative error is drawn.
@@ -28,22 +27,10 @@ class Assay:
         self._reported = np.where(zeros, 0.0, self._limit)
         self._parameters = recovery.evaluator.function(list(parameters.values()))()
 
-        taxa = np.arange(len(study.taxa))
-        mu, sample = pt.vector(shape=taxa.shape), pt.lscalar()
-        samples = pt.full(taxa.shape, sample)
-        symbols = {name: value.type() for name, value in parameters.items()}
-        planned = Measurements(
-            np.full(len(taxa), np.nan), self._limit, samples, taxa, taxa, samples
-        )
-        reading = recovery.builder.qpcr_model.distribution(mu, planned, symbols)
-        batches = {
-            part: pt.tensor(shape=(None, *part.type.shape)) for part in (mu, *symbols.values())
-        }
+        mu, symbols = pt.dmatrix(), {name: pt.dcol() for name in parameters}
+        reading = recovery.builder.qpcr_model.distribution(mu, symbols)
         self._draw = pm.compile(
-            [sample, *batches.values()],
-            vectorize_graph(reading, batches),
-            mode="FAST_COMPILE",
-            on_unused_input="ignore",
+            [mu, *symbols.values()], reading, mode="FAST_COMPILE", on_unused_input="ignore"
         )
         self._generators = [
             shared
@@ -56,10 +43,11 @@ class Assay:
         """Readings per extract, draw by taxon."""
         mu = np.exp(log_mu - self._log_conversion[sample])
         excess = np.maximum(mu / _LARGEST_MEAN, 1.0)
+        own = [(p[:, sample] if p.ndim > 1 else p)[:, None] for p in self._parameters]
         with self._lock, np.errstate(divide="ignore"):
             for stream, generator in enumerate(self._generators):
                 generator.set_value(np.random.default_rng([self._seed, 4, sample, stream]))
-            readings = self._draw(sample, mu / excess, *self._parameters) * excess
+            readings = self._draw(mu / excess, *own) * excess
         return np.where(readings <= self._limit, self._reported, readings)
 
 

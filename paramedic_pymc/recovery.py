@@ -106,7 +106,7 @@ class Recovery:
         reads = np.tile(self._reads[sample], len(mean))
         expected = conditional.plain(rng, reads, (mean + log_rate).ravel(), spread.ravel())
         log_mu = sequenced = expected.reshape(mean.shape) - log_rate
-        if self.graph.community.scatter is not None:
+        if self.graph.community.spreads.scatter is not None:
             log_mu = mean + weight * (sequenced - mean) + residual_sd * rng.normal(size=mean.shape)
         cells = np.flatnonzero(self.measurements.cell_sample == sample)
         for drawn, measured in zip((log_mu, sequenced), self._measured.draws, strict=True):
@@ -127,11 +127,11 @@ class Recovery:
     @cached_property
     def _spreads(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What reads see, the share of its variance that is concentration, and what is left."""
-        community = self.graph.community
+        spreads = self.graph.community.spreads
         twin, drop = self._twins
         spread, sd = (
             np.hstack([part, np.broadcast_to(part[np.arange(len(part)), twin, None], drop.shape)])
-            for part in self.evaluator.function([community.spread, community.sd])()
+            for part in self.evaluator.function([spreads.total, spreads.sd])()
         )
         weight = (sd / spread) ** 2
         return np.ascontiguousarray(spread), weight, sd * np.sqrt(np.maximum(1 - weight, 0.0))

@@ -36,7 +36,7 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
     run_reads = study.usable_reads(layout.sequenced)
     reads = np.zeros((len(run_reads), len(study.sample_ids)))
     np.add.at(reads.T, study.run_sample, run_reads.T)
-    efficiencies = community.efficiencies
+    efficiencies, spreads = community.efficiencies, community.spreads
     origin = typical_log_rate(study, layout)
 
     scale = pm.Flat("reads_per_copy", dims="sample_id")
@@ -64,7 +64,7 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
     if has_dim("unassayed"):
         own = community.apparent_intercept[:, None] + community.own_effects + by_batch[n_spiked:]
         expected = own[n_assayed:] + (origin + apparent)
-        logp = log_poisson_lognormal(reads[n_anchors:], expected, community.spread[n_assayed:])
+        logp = log_poisson_lognormal(reads[n_anchors:], expected, spreads.total[n_assayed:])
         pm.Potential("unassayed_cells", logp, dims=("unassayed", "sample_id"))
 
     logps, state = [], {}
@@ -72,7 +72,7 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
         amounts = study.spike_ins.reindex(columns=layout.spike_ins).to_numpy().T
         taxon, sample = np.nonzero(~np.isnan(amounts))
         expected = np.log(amounts[taxon, sample]) + log_rate[taxon, sample]
-        scatter = None if community.scatter is None else community.scatter[taxon]
+        scatter = None if spreads.spike_in_scatter is None else spreads.spike_in_scatter[taxon]
         logps.append(log_reads(reads[taxon, sample], expected, scatter))
     if n_assayed:
         mean = (community.apparent_intercept[:, None] + community.own_effects)[:n_assayed] + level
@@ -80,9 +80,9 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
         measurements = Measurements.of(study, layout)
         taxon, sample = at = measurements.cell_taxon, measurements.cell_sample
         if len(taxon):
-            scatter = None if community.scatter is None else community.scatter[n_spiked + taxon]
+            scatter = None if spreads.assayed_scatter is None else spreads.assayed_scatter[taxon]
             cells = Cells(
-                assayed_reads[at], mean[at], community.sd[taxon], assayed_rate[at], scatter
+                assayed_reads[at], mean[at], spreads.assayed_sd[taxon], assayed_rate[at], scatter
             )
             logp, state = qpcr_model.integrate(cells, measurements, community.parameters)
             logps.append(logp)
@@ -91,9 +91,7 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
         if unmeasured.any():
             taxon, sample = at = np.nonzero(unmeasured)
             expected = (mean + assayed_rate)[at]
-            logps.append(
-                log_poisson_lognormal(assayed_reads[at], expected, community.spread[taxon])
-            )
+            logps.append(log_poisson_lognormal(assayed_reads[at], expected, spreads.total[taxon]))
     if logps:
         pm.Potential("anchored_cells", pt.concatenate(logps))
 

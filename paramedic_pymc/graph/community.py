@@ -6,11 +6,29 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data import Study
 from paramedic_pymc.graph.effects import Effects
 from paramedic_pymc.graph.efficiencies import Efficiencies
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import Parameters
+
+
+@dataclass(frozen=True)
+class Spreads:
+    """Standard deviations from cell to cell, for each taxon.
+
+    Reads see the ``total`` of the log concentration's ``sd`` and the log efficiency's ``scatter``,
+    if the model has one. The anchors' are kept apart too, so that their cells do not appear to
+    depend on the other taxa.
+    """
+
+    total: TensorVariable
+    sd: TensorVariable
+    assayed_sd: TensorVariable
+    scatter: TensorVariable | None = None
+    assayed_scatter: TensorVariable | None = None
+    spike_in_scatter: TensorVariable | None = None
 
 
 @dataclass(frozen=True)
@@ -25,10 +43,7 @@ class Community:
     own_effects : taxon by sample, or taxon by 1
     level_mean : vector over samples
     level_sd : scalar, or None if a sample's level is exactly its mean
-    sd : vector over taxa
-    spread : vector over taxa
-        The standard deviation that reads see, which is ``sd`` and ``scatter`` together.
-    scatter : vector over sequenced taxa, or None
+    spreads : Spreads
     efficiencies : Efficiencies
     parameters : dict
         The qPCR model's own variables.
@@ -39,9 +54,7 @@ class Community:
     own_effects: TensorVariable
     level_mean: TensorVariable
     level_sd: TensorVariable | None
-    sd: TensorVariable
-    spread: TensorVariable
-    scatter: TensorVariable | None
+    spreads: Spreads
     efficiencies: Efficiencies
     parameters: Parameters
 
@@ -73,17 +86,24 @@ class Graph:
 
 
 def split_spread(
-    layout: Layout, spread: TensorVariable, scatter: TensorVariable | None
-) -> tuple[TensorVariable, TensorVariable | None]:
+    layout: Layout, spread: TensorVariable, scatter: tuple[TensorVariable, TensorVariable] | None
+) -> Spreads:
     """Split each taxon's spread into ``Sigma`` and a scatter ``tau``, kept smoothly below it."""
-    sd, n_spiked = spread, len(layout.spike_ins)
+    n_spiked, n_assayed = len(layout.spike_ins), layout.n_assayed
+    spreads = Spreads(spread, spread, spread[:n_assayed])
     if scatter is not None:
-        shrink = spread / pt.hypot(spread, scatter[n_spiked:])
-        sd, tau = spread * shrink, scatter[n_spiked:] * shrink
+
+        def split(total: TensorVariable, tau: TensorVariable) -> list[TensorVariable]:
+            shrink = total / pt.sqrt(total**2 + tau**2)
+            return [total * shrink, tau * shrink]
+
+        assayed = split(spread[:n_assayed], scatter[0][n_spiked:])
+        others = split(spread[n_assayed:], scatter[1])
+        sd, tau = (pt.concatenate(parts) for parts in zip(assayed, others, strict=True))
         pm.Deterministic("tau", tau, dims="taxon")
-        scatter = pt.concatenate([scatter[:n_spiked], tau])
-    pm.Deterministic("Sigma", sd**2, dims="taxon")
-    return sd, scatter
+        spreads = Spreads(spread, sd, assayed[0], tau, assayed[1], scatter[0][:n_spiked])
+    pm.Deterministic("Sigma", spreads.sd**2, dims="taxon")
+    return spreads
 
 
 def intercepts(
@@ -105,8 +125,19 @@ def intercepts(
     return apparent - bias, apparent
 
 
-def level_sd(priors: Priors) -> TensorVariable | None:
-    """The standard deviation of the samples' levels. Its prior keeps it off 0, and its funnel."""
+def levels(
+    study: Study, layout: Layout, priors: Priors, effects: Effects
+) -> tuple[TensorVariable, TensorVariable | None]:
+    """The mean and standard deviation of the level, per extract, that a sample's taxa share.
+
+    Where a habitat holds a fairly constant load, a bloom of one taxon lowers all the others. The
+    level may therefore follow the evenness of the reads, which do not themselves depend on it.
+    """
+    mean = effects.shared - study.log_conversion
     if not priors.hierarchical:
-        return None
-    return pm.Deterministic("sigma_level", pt.sqrt(pm.InverseGamma("level_variance", 1.0, 0.5)))
+        return mean, None
+    evenness = layout.evenness(study.sample_reads[layout.taxa].to_numpy(), study.scaled_design)
+    mean += pm.Normal("crowding", 0.0, 1.0) * evenness
+    # This prior keeps the variance off 0, where the levels would form a funnel.
+    variance = pm.InverseGamma("level_variance", 1.0, 0.5)
+    return mean, pm.Deterministic("sigma_level", pt.sqrt(variance))

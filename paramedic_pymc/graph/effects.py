@@ -7,7 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
-from omics_pymc.formulas import Design, GroupTerm
+from omics_pymc.formulas import GroupTerm
+from paramedic_pymc.data import Study
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.priors import Priors
 
@@ -30,22 +31,18 @@ class Effects:
     at_mean_covariates: TensorVariable
 
 
-def standardised(design: Design) -> np.ndarray:
-    """The columns other than the intercept, centred and free of their units."""
-    return ((design.matrix - design.centre) / design.scale)[:, 1:]
-
-
 def group_name(term: GroupTerm) -> str:
     """A name for a group term's variables. netCDF does not allow a slash in one."""
     return term.name.replace("/", "_")
 
 
-def effects(design: Design, layout: Layout, priors: Priors) -> Effects:
+def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
     """Add the slopes, as ``beta_1``, and the group effects to the model."""
+    design = study.design
     shared, own = pt.zeros(len(design.matrix)), pt.zeros((len(layout.taxa), 1))
     at_mean_covariates = pt.zeros(len(layout.taxa))
     if len(design.terms) > 1:
-        columns, scale = standardised(design), design.scale[1:]
+        columns, scale = study.scaled_design[:, 1:], design.scale[1:]
         shared_slopes, own_slopes = priors.slopes(scale)
         shared, own = columns @ shared_slopes, own_slopes @ np.ascontiguousarray(columns.T)
         slopes = (shared_slopes + own_slopes) / scale

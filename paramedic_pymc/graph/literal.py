@@ -24,11 +24,11 @@ def literal(
 ) -> Graph:
     """Add ``log_mu``, and the reads, qPCR and totals that measure it, to the model being built."""
     model, n_spiked = pm.modelcontext(None), len(layout.spike_ins)
-    level = community.level_mean
+    spreads, level = community.spreads, community.level_mean
     if community.level_sd is not None:
         level = pm.Normal("level", level, community.level_sd, dims="sample_id")
     mean = community.intercept[:, None] + community.own_effects + level
-    log_mu = log_concentration(mean.T + study.log_conversion[:, None], community.sd).T
+    log_mu = log_concentration(mean.T + study.log_conversion[:, None], spreads.sd).T
     log_mu -= study.log_conversion
 
     amounts = study.spike_ins.reindex(columns=layout.spike_ins).to_numpy(dtype=float).T
@@ -36,14 +36,14 @@ def literal(
     sequenced = pt.concatenate([np.log(np.where(added, amounts, 1.0)), log_mu])
     measurements = Measurements.of(study, layout)
     state = {}
-    if community.scatter is not None:
+    if spreads.scatter is not None:
         share = np.zeros((len(layout.sequenced), len(study.sample_ids)))
         measured = n_spiked + measurements.cell_taxon, measurements.cell_sample
         share[measured] = qpcr_model.discordant_share()
-        concordant = pm.Normal.dist(sequenced, community.scatter[:, None])
+        scatter = pt.concatenate([spreads.spike_in_scatter, spreads.scatter])[:, None]
+        concordant = pm.Normal.dist(sequenced, scatter)
         fresh = pm.Normal.dist(
-            sequenced[n_spiked:].set(mean),
-            community.scatter[n_spiked:].set(community.spread)[:, None],
+            sequenced[n_spiked:].set(mean), scatter[n_spiked:].set(spreads.total[:, None])
         )
         weights = np.stack([1 - share, share], axis=-1)
         dims = ("sequenced", "sample_id")
@@ -63,10 +63,10 @@ def literal(
     pm.Multinomial("reads", reads.sum(axis=1), shares, observed=reads, dims=("run", "sequenced"))
 
     if len(measurements.value):
-        mu = pt.exp(log_mu[measurements.cell_taxon[measurements.cell], measurements.sample])
+        mu = pt.exp(log_mu[measurements.cell_taxon, measurements.cell_sample])
         model.add_coord("measurement", range(len(measurements.value)))
         model.register_rv(
-            qpcr_model.distribution(mu, measurements, community.parameters),
+            qpcr_model.readings(mu, measurements, community.parameters),
             "qpcr",
             observed=np.maximum(measurements.value, measurements.limit),
             dims="measurement",

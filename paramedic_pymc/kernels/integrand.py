@@ -32,7 +32,7 @@ WIDTH = 64
     END,
 ) = range(0, 16 * WIDTH, WIDTH)  # fmt: skip
 
-_MOST_STEPS = 64
+_MOST_STEPS = 80
 
 
 @kernel
@@ -57,16 +57,23 @@ def load(
 
 
 @inline
+def log_ndtr(z: float) -> tuple[float, float]:
+    """The log of the standard normal distribution function, and its derivative."""
+    scaled_tail = 0.5 * erfcx(abs(z) * math.sqrt(0.5))
+    bell = exp(-0.5 * z * z)
+    mass = scaled_tail if z < 0.0 else 1.0 - scaled_tail * bell
+    mills = (1.0 if z < 0.0 else bell) / (math.sqrt(2 * math.pi) * mass)
+    return log(mass) - (0.5 * z * z if z < 0.0 else 0.0), mills
+
+
+@inline
 def tilt(kind: int, cells: np.ndarray, k: int, x: float) -> tuple[float, float, float]:
     """The log of the tilt, and its derivatives in ``x`` and in ``shape``."""
     shape = cells[SHAPE + k]
     if kind == PROBIT:
         z = (cells[EDGE + k] - x) / shape
-        scaled_tail = 0.5 * erfcx(abs(z) * math.sqrt(0.5))
-        bell = exp(-0.5 * z * z)
-        mass = scaled_tail if z < 0.0 else 1.0 - scaled_tail * bell
-        slope = (1.0 if z < 0.0 else bell) / (-math.sqrt(2 * math.pi) * mass * shape)
-        return log(mass) - (0.5 * z * z if z < 0.0 else 0.0), slope, slope * z
+        log_mass, mills = log_ndtr(z)
+        return log_mass, -mills / shape, -mills * z / shape
     if kind == LOGISTIC:
         z = x - cells[EDGE + k]
         odds = exp(-abs(z))

@@ -120,7 +120,6 @@ def plain(count: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> Integrals:
 
 @kernel
 def probit(
-    gradient: bool,
     count: np.ndarray,
     mean: np.ndarray,
     sd: np.ndarray,

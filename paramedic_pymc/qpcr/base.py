@@ -33,7 +33,7 @@ class QpcrModel(ABC):
     Examples
     --------
     >>> class GammaQpcr(QpcrModel):
-    ...     def distribution(self, mu, measurements, parameters):
+    ...     def distribution(self, mu, parameters):
     ...         return pm.Gamma.dist(mu=mu, sigma=0.3 * mu)
     """
 
@@ -46,20 +46,26 @@ class QpcrModel(ABC):
             cls.integrate, cls.recover = QpcrModel.integrate, QpcrModel.recover  # type: ignore[method-assign]
 
     @abstractmethod
-    def distribution(
+    def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:
+        """The unnamed distribution (a ``.dist``) of a measurement, elementwise in its arguments."""
+
+    def readings(
         self, mu: TensorVariable, measurements: Measurements, parameters: Parameters
     ) -> TensorVariable:
-        """The unnamed distribution (a ``.dist``) of each measurement, given its concentration."""
+        """The distribution of every measurement, given the concentration of every measured cell."""
+        own = {name: p[measurements.sample] if p.ndim else p for name, p in parameters.items()}
+        reading = self.distribution(mu[measurements.cell], own)
+        return pm.Censored.dist(reading, measurements.limit, None) if self.censors else reading
 
     def check(self, qpcr: pd.DataFrame) -> None:  # noqa: B027
         """Raise an ``InputError`` for values that this model cannot take."""
 
     def parameters(self, layout: Layout, priors: Priors) -> Parameters:
-        """Add this model's own variables to the graph."""
+        """Add this model's own variables to the graph: scalars, or vectors along ``sample_id``."""
         return {}
 
-    def scatter(self, layout: Layout) -> TensorVariable | None:
-        """For each sequenced taxon, the standard deviation of log efficiency from cell to cell."""
+    def scatter(self, layout: Layout) -> tuple[TensorVariable, TensorVariable] | None:
+        """The standard deviation of log efficiency from cell to cell: of anchors, and of others."""
         return None
 
     def discordant_share(self) -> float:
@@ -74,7 +80,7 @@ class QpcrModel(ABC):
         shift = cells.log_rate * (cells.reads >= 10) * (cells.scatter is None)
         pm.modelcontext(None).add_coord("measured_cell", range(len(cells.reads)))
         log_mu = pm.Normal("cell_level", cells.mean + shift, cells.sd, dims="measured_cell") - shift
-        measured = self.distribution(pt.exp(log_mu)[measurements.cell], measurements, parameters)
+        measured = self.readings(pt.exp(log_mu), measurements, parameters)
         logps = pm.logp(measured, np.maximum(measurements.value, measurements.limit))
         logp = pt.zeros(len(cells.reads))[measurements.cell].inc(logps)
         reads = log_reads(cells.reads, log_mu + cells.log_rate, cells.scatter)
@@ -93,7 +99,7 @@ class QpcrModel(ABC):
         """Allow for cells whose reads follow a fresh draw from their taxon's distribution."""
         if cells.scatter is None:
             return Integral(concordant, {})
-        spread = pt.hypot(cells.sd, cells.scatter)
+        spread = pt.sqrt(cells.sd**2 + cells.scatter**2)
         state = {name: pt.as_tensor(value) for name, value in cells._asdict().items()}
         share = self.discordant_share()
         if share == 0:

@@ -32,9 +32,7 @@ class _CountQpcr(QpcrModel):
 class PoissonQpcr(_CountQpcr):
     """``V ~ Poisson(mu)``."""
 
-    def distribution(
-        self, mu: TensorVariable, measurements: Measurements, parameters: Parameters
-    ) -> TensorVariable:
+    def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:
         return pm.Poisson.dist(mu)
 
     def integrate(
@@ -71,10 +69,8 @@ class NegativeBinomialQpcr(_CountQpcr):
     def parameters(self, layout: Layout, priors: Priors) -> Parameters:
         return {"phi": pm.Gamma("phi", priors.alpha_phi, priors.beta_phi, dims="sample_id")}
 
-    def distribution(
-        self, mu: TensorVariable, measurements: Measurements, parameters: Parameters
-    ) -> TensorVariable:
-        return pm.NegativeBinomial.dist(mu=mu, alpha=parameters["phi"][measurements.sample])
+    def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:
+        return pm.NegativeBinomial.dist(mu=mu, alpha=parameters["phi"])
 
     def integrate(
         self, cells: Cells, measurements: Measurements, parameters: Parameters

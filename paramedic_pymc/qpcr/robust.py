@@ -52,22 +52,19 @@ class RobustQpcr(QpcrModel):
         variance = pm.InverseGamma("qpcr_variance", 2.0, 2 * self.error**2)
         return {"sigma_qpcr": pm.Deterministic("sigma_qpcr", pt.sqrt(variance))}
 
-    def scatter(self, layout: Layout) -> TensorVariable:
+    def scatter(self, layout: Layout) -> tuple[TensorVariable, TensorVariable]:
         centre, anchors = _TYPICAL_LOG_SCATTER, pt.zeros(0)
         if layout.n_anchors:
             centre = pm.Normal("log_scatter_centre", centre, 1.5)
             anchors = pm.Normal("log_scatter", centre, _LOG_SCATTER_SD, dims="anchor")
         others = centre + _LOG_SCATTER_SD * standard_normal("scatter_z", "unassayed")
-        return pt.exp(pt.concatenate([anchors, others]))
+        return pt.exp(anchors), pt.exp(others)
 
     def discordant_share(self) -> float:
         return self.discordance
 
-    def distribution(
-        self, mu: TensorVariable, measurements: Measurements, parameters: Parameters
-    ) -> TensorVariable:
-        reading = pm.LogNormal.dist(pt.log(mu), parameters["sigma_qpcr"])
-        return pm.Censored.dist(reading, lower=measurements.limit, upper=None)
+    def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:
+        return pm.LogNormal.dist(pt.log(mu), parameters["sigma_qpcr"])
 
     def integrate(
         self, cells: Cells, measurements: Measurements, parameters: Parameters
