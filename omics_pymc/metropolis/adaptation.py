@@ -119,7 +119,7 @@ class Proposal:
         self.windows: list[Window] = []
         self.surveyed = False
         self.shape: tuple[np.ndarray, ...]
-        if move.shift is not None and move.power is not None:
+        if move.slides:
             self.shape = (move.shift, move.power)
             self.units["scale"] = _FIRST_STEP / move.speed
             self.normal, self.uniform = np.zeros((count, 1)), np.zeros((count, kernels.TAIL))

@@ -47,7 +47,6 @@ class Chain:
         self.proposals = [Proposal(move, x) for move in moves]
         self.sweeps, self.tuning, self.acceptance = 0, True, 0.0
         self._schedule = Schedule.of(tune)
-        self._moves_per_sweep = sum(move.repeat for move in moves)
         self._suspicious = False
         self._scaling: float | None = None
         self._takes_shortcuts = any(
@@ -93,15 +92,20 @@ class Chain:
 
     def sweep(self, factors: Sequence[Factor], rng: np.random.Generator) -> None:
         """Make every move, and adapt if still tuning."""
-        accepted = 0.0
+        accepted, made = 0.0, 0
         for m, (move, proposal) in enumerate(zip(self.moves, self.proposals, strict=True)):
+            if (self.sweeps + m) % move.every and not proposal.scouts:
+                continue
+            if move.centre is not None:
+                proposal.shape = move.rates(self.x)
             for _ in range(move.repeat):
                 for part in proposal.scouts or (proposal,):
                     share = self._move(factors, m, part, rng)
                     if self._suspicious and not self._verify(factors):
                         self._distrust(factors, m)
-                accepted += share
-        self.acceptance = accepted / self._moves_per_sweep
+                accepted, made = accepted + share, made + 1
+        if made:
+            self.acceptance = accepted / made
         self.sweeps += 1
         if self.sweeps % _AUDIT_EVERY == 0 or self.sweeps in (1, 3, 10):
             self.audit(factors)

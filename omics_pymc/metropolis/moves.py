@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +29,9 @@ class Block:
         itself; all are proposed in one evaluation of the density, and accepted separately. Units
         that turn out to depend on each other are updated one at a time.
     repeat : int
-        Times in a row that the move is made in each sweep.
+        Times in a row that the move is made in a sweep.
+    every : int
+        Make the move in only one sweep of so many, if it is costly and mixes fast anyway.
 
     Examples
     --------
@@ -38,6 +41,7 @@ class Block:
     variables: Sequence[str]
     along: Along = None
     repeat: int = 1
+    every: int = 1
 
     def __post_init__(self) -> None:
         names = [self.variables] if isinstance(self.variables, str) else self.variables
@@ -46,7 +50,7 @@ class Block:
 
     def place(self, slots: Mapping[str, Slot]) -> Move:
         """Find the move's positions in the flat vector."""
-        return Move(_positions(self, slots), repeat=self.repeat)
+        return Move(_positions(self, slots), repeat=self.repeat, every=self.every)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,12 @@ class Slide:
     along : str or tuple of str, optional
         Dimensions along which each unit has its own ``t``, accepted separately.
     repeat : int
-        Times in a row that the move is made in each sweep.
+        Times in a row that the move is made in a sweep.
+    every : int
+        Make the move in only one sweep of so many, if it is costly and mixes fast anyway.
+    about : mapping of variable name to tensor
+        The point that a variable is stretched about, if not zero: any expression of the model's
+        variables that this slide does not move, such as the variable's prior mean.
 
     Examples
     --------
@@ -79,9 +88,13 @@ class Slide:
     stretch: Mapping[str, ArrayLike] = field(default_factory=dict)
     along: Along = None
     repeat: int = 1
+    every: int = 1
+    about: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check(self)
+        if idle := [name for name in self.about if name not in self.stretch]:
+            raise InputError(f"A Slide has a centre for {listing(idle)}, but no stretch. Add one.")
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -106,11 +119,12 @@ class Slide:
             raise InputError(f"The Slide of {listing(self.variables)} needs finite rates.")
         moving = rates.any(axis=0)[index]
         index = np.ascontiguousarray(index[moving.any(axis=1)][:, moving.any(axis=0)])
-        return Move(index, rates[0][index], rates[1][index], self.repeat)
+        return Move(index, rates[0][index], rates[1][index], self.repeat, self.every)
 
 
 def _check(move: Block | Slide) -> None:
     whole("repeat", move.repeat, 1)
+    whole("every", move.every, 1)
     if not move.variables:
         raise InputError(f"A {type(move).__name__} needs at least one variable.")
 

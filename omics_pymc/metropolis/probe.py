@@ -72,12 +72,12 @@ class Probe:
         steps = self._rng.uniform(0.3, 1, shape) * self._rng.choice([-1, 1], shape)
         y = x.copy()
         for length in 0.25 ** np.arange(12):
-            if move.shift is None or move.power is None:
-                y[move.index] = x[move.index] + length * steps
+            if move.slides:
+                shift, power = move.rates(x)
+                for u, t in enumerate(length * steps[:, 0] / move.speed):
+                    kernels.slide(x, y, move.index, shift, power, u, t)
             else:
-                times = length * steps[:, 0] / move.speed
-                for u, t in enumerate(times):
-                    kernels.slide(x, y, move.index, move.shift, move.power, u, t)
+                y[move.index] = x[move.index] + length * steps
             if np.isfinite(log_density([self._factors[k] for k in changing], y)):
                 break
         return y

@@ -41,13 +41,13 @@ class Scheme:
         factors: Sequence[Factor],
         slots: Mapping[str, Slot],
         start: np.ndarray,
-        moves: Sequence[Block | Slide] | None,
+        moves: Sequence[Move] | None,
     ) -> "Scheme":
         """Prepare ``moves`` for the variables in ``slots``. Other positions stay at ``start``."""
         rng = np.random.default_rng(0)  # a scheme is a property of the model, not of the seed
         own = np.concatenate([slot.positions.ravel() for slot in slots.values()])
         logp = partial(log_density, factors)
-        placed = [move.place(slots) for move in moves or ()]
+        placed = list(moves or ())
         centre, tune = disperse(start, 0 * start, logp), 1000
         if moves is None and len(own) <= LARGEST_JOINT_BLOCK:
             placed = [Move(own[None])]
@@ -63,9 +63,11 @@ class Scheme:
         offsets[:, own] = [jitter(len(own), rng) for _ in offsets]
         probe = Probe(factors, [disperse(centre, offset, logp) for offset in offsets], rng)
         planned = [(move, probe.plan(move)) for move in placed if move.index.size]
-        covered = {name for m in moves or () if isinstance(m, Block) for name in m.variables}
-        for name, slot in slots.items():
-            if name not in covered and slot.positions.size:
+        covered = np.zeros(len(start), bool)
+        for move in moves or ():
+            covered[move.index] |= not move.slides
+        for slot in slots.values():
+            if not covered[slot.span].all():
                 planned.append(_default_block(slot, probe))
         for number, (move, plan) in enumerate(planned):
             how = "one at a time" if plan.owners is None else "together"

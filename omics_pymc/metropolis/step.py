@@ -15,6 +15,7 @@ from pytensor.tensor import TensorType
 from omics_pymc.errors import InputError, listing
 from omics_pymc.metropolis.chain import Chain
 from omics_pymc.metropolis.moves import Block, Slide
+from omics_pymc.metropolis.placement import place
 from omics_pymc.metropolis.scheme import Scheme, load_kernels
 from omics_pymc.sampling.density import compile_factors
 from omics_pymc.sampling.layout import Layout, flatten
@@ -114,13 +115,12 @@ class AdaptiveMetropolis(BlockedStep):
     def _prepare(self) -> None:
         self._layout = layout = Layout.of(self._model)
         self._slots = {n: s for n, s in layout.slots.items() if s.value_name in self.var_names}
-        for move in self._moves or ():
-            move.place(self._slots)  # refuse a bad scheme before compiling
+        placed = place(self._model, layout, self._slots, self._moves)
         self._data = [(shared, shared.get_value()) for shared in _data_variables(self._model)]
         self._factors = compile_factors(self._model, layout)
         load_kernels()
         start = flatten(layout.slots, self._initial_point) if self._initial_point else layout.start
-        self._scheme = Scheme.prepare(self._factors, self._slots, start, self._moves)
+        self._scheme = Scheme.prepare(self._factors, self._slots, start, placed)
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         """Forget all adaptation, and take up any change that ``pm.set_data`` made."""
@@ -157,14 +157,6 @@ class AdaptiveMetropolis(BlockedStep):
         """Say that any continuous variable will do."""
         continuous = var.dtype in pm.vartypes.continuous_types
         return Competence.COMPATIBLE if continuous else Competence.INCOMPATIBLE
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the compiled functions, which a worker gets from PyTensor's cache."""
-        return {name: value for name, value in vars(self).items() if name != "_factors"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._factors = compile_factors(self._model, self._layout)
 
 
 def _data_variables(model: pm.Model) -> list[Any]:

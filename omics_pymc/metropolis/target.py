@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,10 @@ class Move:
         Positions in the vector.
     shift, power : ndarray (unit, entry) or None
         A slide follows ``dx/dt = shift + power * x``.
-    repeat : int
+    repeat, every : int
+        The move is made ``repeat`` times in one sweep of ``every``.
+    centre : callable or None
+        Maps the vector to the point (unit, entry) that a slide stretches about.
     mean, root : ndarray (unit, entry) and (unit, entry, entry), or None
         A first guess at a block's distribution, with the Cholesky factor of its covariance.
     close : bool
@@ -46,9 +50,11 @@ class Move:
     """
 
     index: np.ndarray
-    shift: np.ndarray | None = None
-    power: np.ndarray | None = None
+    shift: Any = None
+    power: Any = None
     repeat: int = 1
+    every: int = 1
+    centre: Callable[[np.ndarray], np.ndarray] | None = None
     mean: np.ndarray | None = None
     root: np.ndarray | None = None
     close: bool = False
@@ -57,6 +63,12 @@ class Move:
     def speed(self) -> float:
         """A slide's largest rate."""
         return float(np.abs(np.array([self.shift, self.power])).max())
+
+    def rates(self, x: np.ndarray) -> tuple[Any, Any]:
+        """A slide's shift and power at ``x``."""
+        if self.centre is None:
+            return self.shift, self.power
+        return self.shift - self.power * self.centre(x), self.power
 
     @property
     def slides(self) -> bool:

@@ -1,7 +1,5 @@
 """A model's log density, compiled into factors that give their terms element by element."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,36 +27,47 @@ def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
     priors = len(model.free_RVs)
     groups = [terms[:priors], *([term] for term in terms[priors:])]
     flats = (pt.concatenate([term.ravel().astype("float64") for term in group]) for group in groups)
-    return [Factor(*_on_vector(model, layout, flat)) for flat in flats]
+    return [Factor(Compiled(model, layout, flat), reads(model, layout, flat)) for flat in flats]
 
 
-def compile_gradient(model: pm.Model, layout: Layout) -> Callable[[np.ndarray], np.ndarray]:
-    """Compile the gradient of the whole log density."""
-    return _on_vector(model, layout, model.dlogp(model.free_RVs))[0]
-
-
-def _on_vector(
-    model: pm.Model, layout: Layout, output: Variable
-) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
-    """Compile a graph of value variables as a function of the flat vector; say what it reads."""
-    x, used = pt.dvector("x"), set(ancestors([output]))
-    reads, views = np.zeros(len(layout.start), bool), {}
+def reads(model: pm.Model, layout: Layout, output: Variable) -> np.ndarray:
+    """Mark the positions of the variables that a graph of value variables depends on."""
+    used, marks = set(ancestors([output])), np.zeros(len(layout.start), bool)
     for rv in model.free_RVs:
-        if (value := model.rvs_to_values[rv]) in used:
-            slot = layout.slots[rv.name]
-            reads[slot.span] = True
+        marks[layout.slots[rv.name].span] = model.rvs_to_values[rv] in used
+    return marks
+
+
+class Compiled:
+    """A graph of a model's value variables, as a function of the flat vector.
+
+    It calls numba directly, without the checks of a PyTensor function. Data are passed as
+    arguments, so that other data sets hit PyTensor's cache.
+    """
+
+    def __init__(self, model: pm.Model, layout: Layout, output: Variable) -> None:
+        self._source = model, layout, output
+        x, views = pt.dvector("x"), {}
+        for rv in model.free_RVs:
+            value, slot = model.rvs_to_values[rv], layout.slots[rv.name]
             view = x[slot.span].reshape(slot.shape) if slot.shape else x[slot.offset]
             views[value] = value.type.filter_variable(view.astype(value.dtype))
-    function = _compile(x, graph_replace(output, views), model.check_bounds)
-    function(layout.start)  # numba compiles on the first call
-    return function, reads
+        output = graph_replace(output, views, strict=False)
+        self.function, self._data = _compile(x, output, model.check_bounds)
+        self(layout.start)  # numba compiles on the first call
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.function(x, *self._data)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, self._source  # another process gets the code from the cache
+
+    def __deepcopy__(self, memo: object) -> "Compiled":
+        return self
 
 
-def _compile(x: Variable, output: Variable, check_bounds: bool) -> Callable[..., np.ndarray]:
-    """Compile with the data as arguments, so that other data sets hit PyTensor's numba cache.
-
-    The result calls numba directly, without the checks of a PyTensor function.
-    """
+def _compile(x: Variable, output: Variable, check_bounds: bool) -> tuple[Any, tuple[Any, ...]]:
+    """Return a numba function, and the data that it takes after ``x``."""
     shared = [v for v in ancestors([output]) if isinstance(v, SharedVariable)]
     data = [variable.get_value() for variable in shared]
     graph = FunctionGraph([x, *shared], [output], clone=True)
@@ -70,12 +79,7 @@ def _compile(x: Variable, output: Variable, check_bounds: bool) -> Callable[...,
     lift_numbers.name = "lift_numbers"
     mode.register((lift_numbers, _BEFORE_FUSION)).optimizer.rewrite(graph)
     data += _lift_arrays(graph)
-    compiled = mode.linker.jit_compile(mode.linker.fgraph_convert(graph))
-    return partial(_call, compiled, tuple(data))
-
-
-def _call(compiled: Callable[..., Any], data: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
-    return compiled(x, *data)[0]
+    return mode.linker.jit_compile(mode.linker.fgraph_convert(graph)), tuple(data)
 
 
 def _lift_numbers(graph: FunctionGraph) -> list[Any]:

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from omics_pymc.diagnostics import MIN_DRAWS
 from omics_pymc.metropolis.moves import Block, Slide
+from omics_pymc.metropolis.placement import place
 from omics_pymc.metropolis.scheme import Scheme, load_kernels
 from omics_pymc.metropolis.target import Factor
 from omics_pymc.sampling.density import compile_factors
@@ -118,13 +119,12 @@ class MetropolisChains(Chains):
         settings: Settings,
         moves: Sequence[Block | Slide] | None,
     ) -> None:
-        for move in moves or ():
-            move.place(layout.slots)  # refuse a bad scheme before compiling
+        placed = place(model, layout, layout.slots, moves)
         factors = compile_factors(model, layout)
         load_kernels()
         began = time.process_time()
         with threadpool_limits(1):
-            scheme = Scheme.prepare(factors, layout.slots, layout.start, moves)
+            scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
         self.tune = settings.tune or scheme.tune
         cores = settings.cores if _can_fork() else 1
         generators = settings.generators()

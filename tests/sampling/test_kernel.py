@@ -30,7 +30,8 @@ def factors_of(size, *functions):
 def prepare(functions, moves, start=0.0, **shapes):
     slots, size = slots_of(**shapes)
     factors = factors_of(size, *functions)
-    return factors, Scheme.prepare(factors, slots, np.full(size, start), moves)
+    placed = moves and [move.place(slots) for move in moves]
+    return factors, Scheme.prepare(factors, slots, np.full(size, start), placed)
 
 
 def draw(factors, chain, tune, draws, seed=0):
@@ -198,6 +199,13 @@ def test_a_stretch_about_a_point_keeps_each_units_distribution():
     move = Slide(shift={"x": -1}, stretch={"x": 0.5}, along="unit").place(slots)
     chain = Chain(factors, [move], [Plan((0,), (np.arange(6, dtype="i4"),))], np.full(6, 3.0), 200)
     assert_mean(draw(factors, chain, 200, 4000), 5)
+
+
+def test_a_move_may_be_made_in_only_some_sweeps():
+    moves = [Block(["a"]), Block(["b"], every=3)]
+    x = sample([lambda x: -(x**2) / 2], moves, a=(), b=())
+    assert len(set(np.flatnonzero(np.diff(x[:, 1])) % 3)) == 1
+    assert_standard_normal(x)
 
 
 def test_nothing_adapts_after_tuning():

@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 
-from omics_pymc import AdaptiveMetropolis, InputError
+from omics_pymc import AdaptiveMetropolis, InputError, Slide
 from omics_pymc.metropolis.target import log_density
 from omics_pymc.sampling.density import compile_factors
 from omics_pymc.sampling.layout import Layout, flatten
@@ -82,6 +82,23 @@ def test_beside_a_discrete_step_that_decides_which_unit_owns_the_data():
         AdaptiveMetropolis([label], model=model)
 
 
+def test_a_stretch_about_the_prior_mean_crosses_a_funnel():
+    with pm.Model() as model:
+        centre, log_sd = pm.Normal("centre", 5, 0.1), pm.Normal("log_sd", 0, 1.5)
+        pm.Normal("effect", centre, pm.math.exp(log_sd), shape=30)
+        moves = [Slide({"log_sd": 1}, {"effect": 1}, about={"effect": centre})]
+        step = AdaptiveMetropolis(moves=moves)
+        draws = pm.sample(2000, step=step, cores=1, random_seed=0, **QUIET).posterior
+    np.testing.assert_allclose([draws["log_sd"].mean(), draws["log_sd"].std()], [0, 1.5], atol=0.15)
+    assert ((draws["effect"] - draws["centre"]) / np.exp(draws["log_sd"])).std() == pytest.approx(
+        1, abs=0.03
+    )
+    with pytest.raises(InputError, match="also moves"):
+        AdaptiveMetropolis(
+            moves=[Slide({"centre": 1}, {"effect": 1}, about={"effect": centre})], model=model
+        )
+
+
 def test_factors_add_up_to_pymcs_density_with_transforms_and_potentials():
     with pm.Model() as model:
         shares = pm.Dirichlet("shares", [1.5, 2, 3])
@@ -103,6 +120,6 @@ def test_other_data_of_another_size_hits_the_compile_cache(means, model):
     table = (means.table.iloc[:4] + 1).assign(a=1.0, b=2.0).rename(index=str.upper)
     other = type(means)(table).build()
     for factor in compile_factors(other, Layout.of(other)):
-        stats = factor.terms.args[0].stats
+        stats = factor.terms.function.stats
         assert stats.cache_hits
         assert not stats.cache_misses
