@@ -1,6 +1,5 @@
 """One Markov chain: a position, its cached terms, and a sweep through the moves. No PyMC here."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,10 +8,9 @@ import numpy as np
 
 from omics_pymc.metropolis import kernels
 from omics_pymc.metropolis.adaptation import Proposal, Schedule
-from omics_pymc.metropolis.probe import Plan, cautious_plan, find_owners
+from omics_pymc.metropolis.probe import NO_OWNER, Plan, cautious_plan, find_owners, report_plan
 from omics_pymc.metropolis.target import Factor, Move, log_density
 
-_log = logging.getLogger(__name__)
 _AUDIT_EVERY = 40  # sweeps
 
 
@@ -27,7 +25,7 @@ class Chain:
     Parameters
     ----------
     factors : sequence of Factor
-        The log density. Methods take it again, so that the state is plain data.
+        The log density. Methods take it again, so that it is no part of the state.
     moves, plans : sequences of Move and Plan
     x : ndarray
         The start.
@@ -47,7 +45,7 @@ class Chain:
         self.proposals = [Proposal(move, x) for move in moves]
         self.sweeps, self.tuning, self.acceptance = 0, True, 0.0
         self._schedule = Schedule.of(tune)
-        self._suspicious = False
+        self._watch_until = 0  # the sweep up to which every move is checked
         self._scaling: float | None = None
         self._takes_shortcuts = any(
             plan.owners is not None or plan.factors != cautious_plan(factors, move).factors
@@ -101,7 +99,7 @@ class Chain:
             for _ in range(move.repeat):
                 for part in proposal.scouts or (proposal,):
                     share = self._move(factors, m, part, rng)
-                    if self._suspicious and not self._verify(factors):
+                    if self.sweeps < self._watch_until and not self._verify(factors):
                         self._distrust(factors, m)
                 accepted, made = accepted + share, made + 1
         if made:
@@ -115,7 +113,7 @@ class Chain:
     def audit(self, factors: Sequence[Factor]) -> None:
         """Check the cached terms, and so the plans that kept them."""
         if self._takes_shortcuts and not self._verify(factors):
-            self._suspicious = True
+            self._watch_until = self.sweeps + 5 * _AUDIT_EVERY
 
     def _move(
         self, factors: Sequence[Factor], m: int, proposal: Proposal, rng: np.random.Generator
@@ -161,8 +159,8 @@ class Chain:
                     factors[k], proposal.index, self.x, self._y, self.terms[k], known
                 )
                 if owner is None or np.array_equal(owner, known):
-                    _log.info("The units of move %d are coupled, and now go one at a time.", m)
                     self.plans[m], self._y = Plan(plan.factors), self.x.copy()
+                    report_plan(m, self.moves[m], self.plans[m])
                     return None
                 owners = (*plan.owners[:i], owner, *plan.owners[i + 1 :])
                 self.plans[m] = plan = Plan(plan.factors, owners)
@@ -232,6 +230,12 @@ class Chain:
         return False
 
     def _distrust(self, factors: Sequence[Factor], m: int) -> None:
-        _log.info("Move %d changes more than probing showed, and now takes no shortcuts.", m)
-        self.plans[m] = cautious_plan(factors, self.moves[m])
-        self._suspicious = False
+        """Make a move evaluate the factors that it skipped or, if none, take units one by one."""
+        plan, cautious = self.plans[m], cautious_plan(factors, self.moves[m])
+        if plan.owners is not None and plan.factors != cautious.factors:
+            unknown = (np.full(len(self.terms[k]), NO_OWNER, np.int32) for k in cautious.factors)
+            self.plans[m] = Plan(cautious.factors, tuple(unknown))
+        else:
+            self.plans[m] = cautious
+        report_plan(m, self.moves[m], self.plans[m])
+        self._watch_until = 0

@@ -1,5 +1,6 @@
 """Find, by trying it, which terms of the density a move changes and which unit changes each."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from omics_pymc.metropolis import kernels
 from omics_pymc.metropolis.target import Factor, Move, log_density
 
 NO_OWNER = -1
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,18 @@ class Plan:
 def cautious_plan(factors: Sequence[Factor], move: Move) -> Plan:
     """Make the plan that assumes nothing: each unit alone, on every factor that reads it."""
     return Plan(tuple(k for k, factor in enumerate(factors) if factor.reads[move.index].any()))
+
+
+def report_plan(number: int, move: Move, plan: Plan) -> None:
+    """Log how a move is evaluated, as a warning if that is far slower than it looks."""
+    units, size = move.index.shape
+    coupled = units > 1 and plan.owners is None
+    _log.log(
+        logging.WARNING if coupled and units > 100 else logging.DEBUG,
+        "Metropolis move %d has %d units of size %d and evaluates factors %s.%s",
+        *(number, units, size, list(plan.factors)),
+        " The units depend on each other, so they go one at a time; NUTS may be faster." * coupled,
+    )
 
 
 class Probe:

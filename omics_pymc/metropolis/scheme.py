@@ -1,6 +1,5 @@
 """Prepare a Metropolis scheme for a model: place its moves, fill its gaps and probe it."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,11 +10,9 @@ from omics_pymc.laplace import Laplace, LogDensity
 from omics_pymc.metropolis.adaptation import LARGEST_JOINT_BLOCK
 from omics_pymc.metropolis.chain import Chain
 from omics_pymc.metropolis.moves import Block, Slide
-from omics_pymc.metropolis.probe import Plan, Probe, cautious_plan
+from omics_pymc.metropolis.probe import Plan, Probe, cautious_plan, report_plan
 from omics_pymc.metropolis.target import Factor, Move, log_density
 from omics_pymc.sampling.layout import Slot, disperse, jitter
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -70,8 +67,7 @@ class Scheme:
             if not covered[slot.span].all():
                 planned.append(_default_block(slot, probe))
         for number, (move, plan) in enumerate(planned):
-            how = "one at a time" if plan.owners is None else "together"
-            _log.debug("Move %d: %s %s, factors %s", number, move.index.shape, how, plan.factors)
+            report_plan(number, move, plan)
         return cls(tuple(m for m, _ in planned), tuple(p for _, p in planned), centre, tune)
 
     def scatter(self, factors: Sequence[Factor], rng: np.random.Generator) -> np.ndarray:

@@ -10,6 +10,7 @@ from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.io import In
 from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, graph_replace
 from pytensor.graph.rewriting.basic import graph_rewriter
+from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
@@ -79,7 +80,9 @@ def _compile(x: Variable, output: Variable, check_bounds: bool) -> tuple[Any, tu
     lift_numbers.name = "lift_numbers"
     mode.register((lift_numbers, _BEFORE_FUSION)).optimizer.rewrite(graph)
     data += _lift_arrays(graph)
-    return mode.linker.jit_compile(mode.linker.fgraph_convert(graph)), tuple(data)
+    function, key = mode.linker.fgraph_convert(graph)
+    options = {"final_function": True, "cache": key is not None, "nogil": True}
+    return numba_njit(function.py_func, **options), tuple(data)
 
 
 def _lift_numbers(graph: FunctionGraph) -> list[Any]:

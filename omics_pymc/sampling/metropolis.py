@@ -1,13 +1,7 @@
-"""Metropolis chains for ``fit``, in forked workers that report a few times a second."""
+"""Metropolis chains for ``fit``, whose workers report a few times a second."""
 
-import multiprocessing
-import signal
-import sys
 import time
-import warnings
 from collections.abc import Sequence
-from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -22,9 +16,11 @@ from omics_pymc.sampling.density import compile_factors
 from omics_pymc.sampling.layout import Layout
 from omics_pymc.sampling.rounds import Chains
 from omics_pymc.sampling.settings import Settings
+from omics_pymc.sampling.workers import Worker, can_fork, start_worker
 
 _TURN = 0.25  # seconds between reports
 _STORED_NUMBERS = 20_000_000  # over all chains, unless that is under 1,200 draws each
+_MANY_TERMS = 20_000
 _STATS = ("lp", "acceptance_rate")  # stored after the position
 
 type Report = tuple[list[int], list[np.ndarray], float]  # sweeps, new rows, CPU seconds
@@ -45,7 +41,7 @@ class _Crew:
 
     def advance(self, tune: int, steps: int, thin: int) -> Report:
         """Give each chain a turn. With no ``steps``, record a few sweeps whatever the stage."""
-        began, rows = time.process_time(), []
+        began, rows = time.thread_time(), []
         for chain, rng in zip(self._chains, self._generators, strict=True):
             end = time.monotonic() + (_TURN / len(self._chains) if steps else np.inf)
             goal = tune + steps if steps else chain.sweeps + MIN_DRAWS
@@ -59,52 +55,7 @@ class _Crew:
                 if not steps or (chain.sweeps > tune and (chain.sweeps - tune) % thin == 0):
                     kept.append(np.concatenate((chain.x, (chain.logp, chain.acceptance))))
             rows.append(np.reshape(kept, (len(kept), len(chain.x) + len(_STATS))))
-        return [chain.sweeps for chain in self._chains], rows, time.process_time() - began
-
-
-class _Worker:
-    """A crew in a forked process, which inherits the compiled density."""
-
-    def __init__(self, crew: _Crew) -> None:
-        context = multiprocessing.get_context("fork")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=self._serve, args=(crew, theirs), daemon=True)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*multi-threaded.*")  # idle BLAS threads count
-            self._process.start()
-        theirs.close()
-
-    def _serve(self, crew: _Crew, pipe: Connection) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-        self._pipe.close()  # so that the parent's death reads as the end of the pipe
-        try:
-            while True:
-                order = pipe.recv()
-                try:
-                    pipe.send(crew.advance(*order))
-                except Exception as error:
-                    pipe.send(error)
-        except (EOFError, OSError):
-            return
-
-    def order(self, tune: int, steps: int, thin: int) -> None:
-        self._pipe.send((tune, steps, thin))
-
-    def report(self) -> Report:
-        try:
-            answer: Any = self._pipe.recv()
-        except (EOFError, OSError):
-            raise pm.exceptions.SamplingError(
-                "A sampling process died, most likely for lack of memory. Try fewer cores."
-            ) from None
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.join()
-        self._pipe.close()
+        return [chain.sweeps for chain in self._chains], rows, time.thread_time() - began
 
 
 class MetropolisChains(Chains):
@@ -126,13 +77,17 @@ class MetropolisChains(Chains):
         with threadpool_limits(1):
             scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
         self.tune = settings.tune or scheme.tune
-        cores = settings.cores if _can_fork() else 1
+        terms = sum(len(factor.terms(scheme.centre)) for factor in factors)
+        if scheme.moves[0].close and terms > _MANY_TERMS:
+            self.first_round = 400  # its draws are costly, and nearly independent
+        # Threads gain only if they spend their time in the density, which frees the interpreter.
+        cores = settings.cores if can_fork() or terms > _MANY_TERMS / 10 else 1
         generators = settings.generators()
         shares = np.array_split(np.arange(settings.chains), cores)
         self._crews = [
             _Crew(factors, scheme, self.tune, [generators[c] for c in share]) for share in shares
         ]
-        self._workers: list[_Worker] = []
+        self._workers: list[Worker] = []
         affordable = _STORED_NUMBERS // (len(layout.start) * settings.chains)
         self._capacity = settings.draws or int(np.clip(affordable, 1200, 4000))
         self._rows: list[list[np.ndarray]] = [[] for _ in generators]
@@ -180,7 +135,7 @@ class MetropolisChains(Chains):
     def _work(self, steps: int) -> list[np.ndarray]:
         """Give every chain a turn. This process runs the first crew itself."""
         for crew in self._crews[1 + len(self._workers) :]:
-            self._workers.append(_Worker(crew))
+            self._workers.append(start_worker(crew.advance))
         order = self.tune, steps, self.thin
         for worker in self._workers:
             worker.order(*order)
@@ -188,8 +143,3 @@ class MetropolisChains(Chains):
         self._sweeps = [count for counts, _, _ in reports for count in counts]
         self.seconds += sum(seconds for _, _, seconds in reports)
         return [new for _, rows, _ in reports for new in rows]
-
-
-def _can_fork() -> bool:
-    """Windows has no fork, and a daemon, such as a Dask worker, may have no children."""
-    return sys.platform != "win32" and not multiprocessing.current_process().daemon

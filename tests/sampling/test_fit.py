@@ -1,7 +1,9 @@
 """ModelBuilder.fit with each sampler, and the Fit that it returns."""
 
 import multiprocessing
+import os
 import signal
+from contextlib import closing
 
 import numpy as np
 import pymc as pm
@@ -9,7 +11,7 @@ import pytest
 import xarray as xr
 
 from omics_pymc import InputError, interval
-from omics_pymc.sampling import metropolis, nuts
+from omics_pymc.sampling import metropolis, nuts, workers
 from omics_pymc.testing import BuilderContract, mock_fit
 
 RUNNERS = {"nuts": nuts.NutsChains, "metropolis": metropolis.MetropolisChains}
@@ -51,6 +53,25 @@ def test_later_rounds_continue_the_same_chains_on_any_number_of_cores(means, sam
     at_once = fit(means, sampler, draws=grown.run.draws, tune=300, random_seed=grown.run.seed)
     xr.testing.assert_equal(grown.idata, at_once.idata)
     assert not multiprocessing.active_children()
+
+
+def test_threads_give_the_same_draws_where_there_is_no_fork(means, monkeypatch):
+    alone = fit(means, "metropolis", draws=100, tune=100, chains=3)
+    monkeypatch.setattr(workers, "can_fork", lambda: False)
+    threaded = fit(means, "metropolis", draws=100, tune=100, chains=3, cores=2)
+    xr.testing.assert_equal(threaded.idata, alone.idata)
+
+
+def test_a_workers_error_or_death_reaches_the_caller():
+    worker = workers.start_worker(lambda code: os._exit(code) if code else 1 / code)
+    with closing(worker):
+        worker.order(0)
+        with pytest.raises(ZeroDivisionError):
+            worker.report()
+        if workers.can_fork():
+            worker.order(1)
+            with pytest.raises(pm.exceptions.SamplingError, match="died"):
+                worker.report()
 
 
 def test_thinning_keeps_evenly_spaced_draws(means, monkeypatch):

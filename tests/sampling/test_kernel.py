@@ -75,12 +75,33 @@ def test_correlated_normal_with_scales_far_apart(moves):
     assert_standard_normal((x - mean) @ whiten.T, least_ess=1000)
 
 
-def test_banana():
-    def straighten(x):
-        return np.stack([x[..., 0], (x[..., 1] - x[..., 0] ** 2) / 0.7], axis=-1)
+def straighten(x):
+    """Turn bananas, laid end to end, into standard normal pairs."""
+    first, second = x[..., ::2], x[..., 1::2]
+    return np.stack([first, (second - first**2) / 0.7], axis=-1)
 
-    x = sample([lambda x: -(straighten(x) ** 2) / 2], None, draws=12_000, x=(2,))
-    assert_standard_normal(straighten(x))
+
+def test_banana():
+    """Visits to its tips are rare and long, so only many chains show the Monte Carlo error."""
+    x = sample([lambda x: -(straighten(x) ** 2) / 2], [Block(["x"], along="unit")], x=(200, 2))
+    z = straighten(x)
+    np.testing.assert_allclose(z.mean(axis=(0, 1)), 0, atol=0.02)
+    np.testing.assert_allclose((z**2).mean(axis=(0, 1)), 1, atol=0.04)
+
+
+@pytest.mark.parametrize("close", [False, True], ids=["independent", "reflected"])
+def test_sweeps_leave_exact_draws_exact_whatever_the_proposal(close):
+    count, rng = 40_000, np.random.default_rng(0)
+    x = rng.normal(size=(count, 2)) * [1, 0.7]
+    x[:, 1] += x[:, 0] ** 2
+    factors = factors_of(x.size, lambda x: -(straighten(x) ** 2).sum(axis=-1) / 2)
+    mean, root = np.tile([0.4, 0.3], (count, 1)), np.tile([[0.8, 0], [0.3, 1.5]], (count, 1, 1))
+    move = Move(np.arange(x.size).reshape(x.shape), mean=mean, root=root, close=close)
+    chain = Chain(factors, [move], [Plan((0,), (np.arange(count, dtype="i4"),))], x.ravel(), 0)
+    chain.proposals[0].units["trials"] = 5  # as after tuning
+    (after,) = draw(factors, chain, 19, 1, seed=1)
+    assert (after != x.ravel()).mean() > 0.9
+    assert_standard_normal(straighten(after))
 
 
 @pytest.mark.parametrize(
@@ -185,11 +206,13 @@ def test_a_slide_skips_only_the_factors_that_cancel_along_it():
     assert_standard_normal(sample(functions, moves, a=(), b=())[:, 0] * np.sqrt(2), 500)
 
 
-def test_a_slide_wrongly_taken_for_invariant_is_caught():
-    factors = factors_of(1, lambda x: -(x**2) / 2, lambda x: -1.5 * x**2)
-    slide = Move(np.zeros((1, 1), int), np.ones((1, 1)), np.zeros((1, 1)))
-    chain = Chain(factors, [slide], [Plan((0,))], np.zeros(1), 500)
+@pytest.mark.parametrize("owners", [None, (np.arange(2, dtype="i4"),)], ids=["alone", "together"])
+def test_a_slide_wrongly_taken_for_invariant_is_caught(owners):
+    factors = factors_of(2, lambda x: -(x**2) / 2, lambda x: -1.5 * x**2)
+    slide = Move(np.arange(2)[:, None], np.ones((2, 1)), np.zeros((2, 1)))
+    chain = Chain(factors, [slide], [Plan((0,), owners)], np.zeros(2), 500)
     assert_standard_normal(2 * draw(factors, chain, 500, 3000))
+    assert (chain.plans[0].owners is None) == (owners is None)
 
 
 def test_a_stretch_about_a_point_keeps_each_units_distribution():
