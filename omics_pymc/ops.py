@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
@@ -15,7 +16,8 @@ from pytensor.graph import Apply, FunctionGraph, Op, Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
-from omics_pymc import compiled
+from omics_pymc import compiled, linking
+from omics_pymc.linking import by_address, compile_for
 
 
 class KernelOp(Op):
@@ -35,6 +37,7 @@ class KernelOp(Op):
     differentiable input in turn, the derivative of each value.
 
     Calling the Op gives the value. Kernels do not check bounds, so they must check shapes.
+    Their inputs are read-only and may be strided.
     """
 
     __props__: tuple[str, ...] = ("gradient",)
@@ -55,7 +58,9 @@ class KernelOp(Op):
         return Apply(self, tensors, outputs)
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        for output, result in zip(outputs, self.kernel(self.gradient, *inputs), strict=False):
+        kernel = compile_for(self.kernel, node.inputs).entry_point
+        results = kernel(self.gradient, *map(np.asarray, inputs))
+        for output, result in zip(outputs, results, strict=False):
             output[0] = result
 
     def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
@@ -109,28 +114,28 @@ def _source_digest(folder: Path) -> str:
     """PyTensor's cache ignores a kernel's code, so the key covers every file of kernels near it."""
     sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
     kernels = [source for source in sources if b"@kernel" in source or b"@inline" in source]
-    shared = [Path(file).read_bytes() for file in (__file__, compiled.__file__)]
+    shared = [Path(file).read_bytes() for file in (__file__, compiled.__file__, linking.__file__)]
     return hashlib.sha256(b"".join(kernels + shared)).hexdigest()
 
 
 @register_funcify_and_cache_key(KernelOp)
 def _funcify(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
-    kernel, count = op.kernel, op.values
-
-    @numba_njit
-    def value_and_derivatives(*inputs: Any) -> Any:
-        return kernel(True, *inputs)
-
-    @numba_njit
-    def value(*inputs: Any) -> Any:
-        return kernel(False, *inputs)[0]
-
-    @numba_njit
-    def values(*inputs: Any) -> Any:
-        return kernel(False, *inputs)[:count]
-
-    source = inspect.unwrap(kernel)
+    source = inspect.unwrap(op.kernel)
     identity = (source.__module__, source.__qualname__, op._props())
     digest = _source_digest(Path(inspect.getfile(source)).parent)
     key = hashlib.sha256(f"{identity}{digest}".encode()).hexdigest()
+    call, count = by_address(op.kernel, node.inputs, key), op.values
+
+    @numba_njit
+    def value_and_derivatives(*inputs: Any) -> Any:
+        return call(True, inputs)
+
+    @numba_njit
+    def value(*inputs: Any) -> Any:
+        return call(False, inputs)[0]
+
+    @numba_njit
+    def values(*inputs: Any) -> Any:
+        return call(False, inputs)[:count]
+
     return (value_and_derivatives if op.gradient else value if count == 1 else values), key

@@ -129,7 +129,8 @@ class ParamedicFit(Fit):
         if relative:
             e = e / np.exp(np.log(e.sel(taxon=anchors) if len(anchors) else e).mean("taxon"))
         e = e.transpose("chain", "draw", "taxon", ...)
-        table = e.isel(chain=0, draw=0, drop=True).to_dataframe("e").index.to_frame(index=False)
+        cells = pd.MultiIndex.from_product([labels(e.indexes[dim]) for dim in e.dims[2:]])
+        table = cells.to_frame(index=False, name=list(e.dims[2:]))
         table = table.assign(**interval(e.to_numpy().reshape(-1, len(table)), prob))
         dominant = layout.taxa[layout.n_assayed :][: layout.n_dominant]
         return self.mark(

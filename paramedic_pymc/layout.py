@@ -115,6 +115,10 @@ class Layout:
             replicated_totals=study.totals.index.has_duplicates,
         )
 
+    def evenness_of(self, study: Study) -> np.ndarray:
+        """The evenness of each sample's reads, less what its covariates explain."""
+        return self.evenness(study.sample_reads[self.taxa].to_numpy(), study.scaled_design)
+
     def coords(self, study: Study) -> dict[str, list[str]]:
         """The labels of the graph's dimensions, leaving out those of length 0."""
         anchors = self.sequenced[: self.n_anchors]

@@ -184,7 +184,7 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         if collapse and not is_normal:
             raise InputError("A subclass that changes log_concentration cannot be collapsed.")
         study, layout = self.study, self.layout
-        with pm.Model(coords=layout.coords(study)):
+        with pm.Model(coords=layout.coords(study), check_bounds=False):
             prior = self._community()
             if is_normal if collapse is None else collapse:
                 return collapsed(study, layout, prior, self.qpcr_model)

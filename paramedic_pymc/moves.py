@@ -5,6 +5,7 @@ of either. Slides follow the ridges between them, and most leave the cells' like
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -21,7 +22,12 @@ type Move = Block | Slide
 def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
     """The moves of one sweep, on the variables that this model has."""
     free = {variable.name for variable in model.free_RVs}
-    moves = [*_blocks(), *_scale_slides(layout, free), *_effect_slides(study, layout, free)]
+    moves = [
+        *_blocks(),
+        *_scale_slides(layout, free),
+        *_level_slides(model, study, layout),
+        *_effect_slides(study, layout, free),
+    ]
     moves += _batch_slides(study)
     return complete(model, moves, free)
 
@@ -37,13 +43,13 @@ def complete(model: pm.Model, moves: list[Move], free: set[str]) -> list[Move]:
     for move in moves:
         if isinstance(move, Block):
             if names := [name for name in move.variables if name in free]:
-                kept.append(Block(names, move.along, move.repeat))
+                kept.append(replace(move, variables=names))
         elif move.variables[0] in free:  # a slide is named after its first variable
             shift, stretch = (
                 {name: rate for name, rate in rates.items() if name in free}
                 for rates in (move.shift, move.stretch)
             )
-            kept.append(Slide(shift, stretch, move.along, move.repeat))
+            kept.append(replace(move, shift=shift, stretch=stretch))
     covered = {name for move in kept if isinstance(move, Block) for name in move.variables}
     for variable in model.free_RVs:
         if variable.name in free - covered:
@@ -77,10 +83,21 @@ def _scale_slides(layout: Layout, free: set[str]) -> Iterator[Move]:
             "reads_per_copy": -1,
             "abundance": unassayed,
         }
-        | rest
+        | rest,
+        every=2,
     )
-    yield Slide({"log_sd_centre": 1, "log_spread": 1})
-    yield Slide({"log_scatter_centre": 1, "log_scatter": 1})
+    yield Slide({"log_sd_centre": 1, "log_spread": 1}, every=4)
+    yield Slide({"log_scatter_centre": 1, "log_scatter": 1}, every=3)
+
+
+def _level_slides(model: pm.Model, study: Study, layout: Layout) -> Iterator[Move]:
+    """Carry the levels along with their prior, for when the data say less about them than it."""
+    if "apparent_level" not in model.named_vars:
+        return
+    level = model["apparent_level"]
+    mean, _ = level.owner.op.dist_params(level.owner)
+    yield Slide({"level_variance": 2}, {"apparent_level": 1}, about={"apparent_level": mean})
+    yield Slide({"crowding": 1, "apparent_level": layout.evenness_of(study)}, every=2)
 
 
 def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Move]:

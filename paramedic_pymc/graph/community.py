@@ -136,8 +136,7 @@ def levels(
     mean = effects.shared - study.log_conversion
     if not priors.hierarchical:
         return mean, None
-    evenness = layout.evenness(study.sample_reads[layout.taxa].to_numpy(), study.scaled_design)
-    mean += pm.Normal("crowding", 0.0, 1.0) * evenness
+    mean += pm.Normal("crowding", 0.0, 1.0) * layout.evenness_of(study)
     # This prior keeps the variance off 0, where the levels would form a funnel.
     variance = pm.InverseGamma("level_variance", 1.0, 0.5)
     return mean, pm.Deterministic("sigma_level", pt.sqrt(variance))

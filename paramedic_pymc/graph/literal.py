@@ -69,7 +69,7 @@ def literal(
             qpcr_model.readings(mu, measurements, community.parameters),
             "qpcr",
             observed=np.maximum(measurements.value, measurements.limit),
-            dims="measurement",
+            dims=("measurement",),
         )
     if layout.has_totals:
         spiked = np.nansum(amounts, axis=0) * study.totals_include_spike_ins

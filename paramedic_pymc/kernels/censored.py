@@ -50,6 +50,12 @@ def log_probability(
     n = len(count)
     if not len(mean) == len(sd) == len(edge) == len(shape) == n:
         raise ValueError("the arguments of a censored cell differ in length")
+    count, mean, sd = (
+        np.ascontiguousarray(count),
+        np.ascontiguousarray(mean),
+        np.ascontiguousarray(sd),
+    )
+    edge, shape = np.ascontiguousarray(edge), np.ascontiguousarray(shape)
     first, log_moment, mills, term = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     total, by_mean, by_sd = np.zeros(n), np.zeros(n), np.zeros(n)
     by_edge, by_shape = np.zeros(n), np.zeros(n)

@@ -14,6 +14,7 @@ from scipy import ndimage, special
 
 from omics_pymc.compiled import exp, inline, kernel, log
 from paramedic_pymc.kernels import quadrature
+from paramedic_pymc.kernels.integrand import log_ndtr
 from paramedic_pymc.kernels.quadrature import asinh
 
 # Both tables have rows in log sd. The Laplace factor has columns in asinh(log omega / 2), and is
@@ -29,6 +30,9 @@ _SMALL_COUNTS = np.arange(32.0)
 _LOG_POISSON_AT_MEAN = (
     special.xlogy(_SMALL_COUNTS, _SMALL_COUNTS) - _SMALL_COUNTS - special.gammaln(_SMALL_COUNTS + 1)
 )
+
+# The mean and variance of the log of a gamma variable, with shape 1 for a count of 0.
+_LOG_GAMMA_MOMENTS = special.polygamma([[0], [1]], np.maximum(_SMALL_COUNTS, 1))
 
 type Weights = tuple[float, float, float, float]
 
@@ -100,6 +104,26 @@ def _log_omega(total: float) -> float:
     return y
 
 
+@kernel
+def _wide(count: float, mean: float, sd: float) -> tuple[float, float, float]:
+    """The log probability, with slopes in ``mean`` and ``log sd``, for an sd above the tables.
+
+    As a function of ``x`` the Poisson probability is the density of a log gamma variable over
+    ``count``, or for a zero its upper tail. Beside so wide a normal, two moments describe it.
+    """
+    if 0 <= count < len(_SMALL_COUNTS):
+        centre, variance = _LOG_GAMMA_MOMENTS[0, int(count)], _LOG_GAMMA_MOMENTS[1, int(count)]
+    else:
+        centre, variance = math.log(count - 0.5), 1 / (count - 0.5)
+    spread = math.sqrt(sd * sd + variance)
+    z, share = (centre - mean) / spread, (sd / spread) ** 2
+    if count == 0:
+        log_mass, mills = log_ndtr(z)
+        return log_mass, -mills / spread, -mills * z * share
+    value = -0.5 * z * z - math.log(count * spread * math.sqrt(2 * math.pi))
+    return value, z / spread, (z * z - 1) * share
+
+
 # Rows of the work table for cells that need the Laplace form.
 _WIDTH = 64
 (
@@ -155,8 +179,7 @@ def _finish(
         if 0 <= count < len(_SMALL_COUNTS):
             total += _LOG_POISSON_AT_MEAN[int(count)]
         if log_sd > _LOG_SD[1]:
-            exact = quadrature.plain(np.full(1, count), np.full(1, work[_MEAN + k]), np.full(1, sd))
-            total, mean_slope, sd_slope = exact[0][0], exact[1][0], exact[2][0] * sd
+            total, mean_slope, sd_slope = _wide(count, work[_MEAN + k], sd)
         elif log_sd >= _LOG_SD[0] and _LAPLACE[0] <= work[_COLUMN + k] <= _LAPLACE[1]:
             row, rows, row_slopes = _weights(log_sd, _LOG_SD[0])
             column, columns, column_slopes = _weights(work[_COLUMN + k], _LAPLACE[0])
@@ -182,7 +205,7 @@ def log_probability(
     height, width = count.shape
     kept = height * gradient
     value, by_mean, by_sd = np.empty(count.size), np.empty(kept * width), np.empty(kept * width)
-    table = splines.ravel()
+    table = np.ascontiguousarray(splines).ravel()
     work, places, waiting = np.ones(_SIZE), np.empty(_WIDTH, np.int64), 0
     for j in range(height):
         log_sd = math.log(sd[j])

@@ -77,7 +77,7 @@ class QpcrModel(ABC):
     ) -> Integral:
         """The joint likelihood of each cell's measurements and reads."""
         # Many reads pin the expected count, not the concentration, so that is what is sampled.
-        shift = cells.log_rate * (cells.reads >= 10) * (cells.scatter is None)
+        shift = cells.log_rate * ((cells.reads >= 10) & (cells.scatter is None))
         pm.modelcontext(None).add_coord("measured_cell", range(len(cells.reads)))
         log_mu = pm.Normal("cell_level", cells.mean + shift, cells.sd, dims="measured_cell") - shift
         measured = self.readings(pt.exp(log_mu), measurements, parameters)

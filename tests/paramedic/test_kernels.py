@@ -77,7 +77,14 @@ def test_integrals_match_a_grid(tilt, integral, tolerance):
 
 @pytest.mark.parametrize(
     ("count", "mean", "sd"),
-    [(1e12, 25.0, 1.5), (1e12, 27.631, 1e-4), (3e9, 5.0, 8.0), (0, 3.0, 200.0), (7, 1.0, 1e-5)],
+    [
+        (1e12, 25.0, 1.5),
+        (1e12, 27.631, 1e-4),
+        (3e9, 5.0, 8.0),
+        (0, 3.0, 200.0),
+        (2, -30.0, 70.0),
+        (7, 1.0, 1e-5),
+    ],
 )
 def test_poisson_lognormal_beyond_the_tables(count, mean, sd):
     def integrand(x):
@@ -85,7 +92,9 @@ def test_poisson_lognormal_beyond_the_tables(count, mean, sd):
         return mpmath.exp(poisson) * mpmath.npdf(x, mean, sd)
 
     with mpmath.workdps(40):
-        if count:
+        if count == 2:
+            knots = [-30, -10, -3, 0, 2, 5]
+        elif count:
             width = (count + sd**-2) ** -0.5
             centre = (count * np.log(count) + mean / sd**2) * width**2
             knots = centre + width * np.linspace(-12, 12, 13)

@@ -1,0 +1,135 @@
+"""The collapsed likelihood and the recovered concentrations, against the model written out.
+
+One sample with few reads is small enough for plain Monte Carlo: draw every latent variable from
+its prior, and weigh it by the multinomial and qPCR densities.
+"""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy import special, stats
+
+from paramedic_pymc import NegativeBinomialQpcr, ParamedicModel, PoissonQpcr, RobustQpcr
+from paramedic_pymc.evaluation import Evaluator
+from paramedic_pymc.recovery import Recovery
+
+ID = pd.Index(["s"], name="sample_id")
+COUNTS = pd.DataFrame({"a": [5], "b": [1], "c": [0], "d": [3], "spike": [2]}, ID)
+TWO_RUNS = pd.DataFrame(
+    {"a": [4, 1], "b": [0, 1], "c": [0, 0], "d": [1, 2], "spike": [1, 0], "plate": ["x", "y"]},
+    ID.repeat(2),
+)
+REPLICATES = pd.DataFrame({"a": [9, 6], "b": [4, 2], "c": [1, 0]}, ID.repeat(2))
+ROBUST = {"qpcr_model": RobustQpcr(error=0.4, discordance=0.2), "detection_limit": 2.5}
+CASES = {
+    "poisson replicates": {"qpcr_model": PoissonQpcr()},
+    "negative binomial replicates": {"qpcr_model": NegativeBinomialQpcr()},
+    "robust, censored and partly censored": ROBUST,
+    "robust, a missing value": ROBUST | {"qpcr": REPLICATES.iloc[:1].assign(b=np.nan)},
+    "spike-in and conversion": ROBUST
+    | {
+        "spike_ins": pd.DataFrame({"spike": [5.0]}, ID),
+        "samples": pd.DataFrame({"per_gram": [2.0]}, ID),
+        "conversion": "per_gram",
+    },
+    "two batches": {"qpcr_model": PoissonQpcr(), "counts": TWO_RUNS, "batch": "plate"},
+}
+LOCAL = ("reads_per_copy", "apparent_level", "run_depth")
+
+
+def as_posterior(model, values, draws):
+    """A posterior of one chain, in which a value without a leading axis is repeated."""
+    variables = {}
+    for name, value in values.items():
+        dims = model.named_vars_to_dims.get(name, ())
+        shape = (1, draws, *(len(model.coords[dim]) for dim in dims))
+        variables[name] = (("chain", "draw", *dims), np.broadcast_to(value, shape))
+    return xr.Dataset(variables, {dim: list(labels) for dim, labels in model.coords.items()})
+
+
+def parameter_values(model, seed):
+    """Values of the free variables near which the data are plausible, and their Deterministics."""
+    rng = np.random.default_rng(seed)
+    centres = {"abundance": 1.3, "log_spread": -0.3, "log_scatter": -0.7, "phi": 1.5}
+    centres |= {"qpcr_variance": -1.5, "level_variance": -1.0}
+    values = {}
+    for variable in model.free_RVs:
+        value = rng.normal(
+            centres.get(variable.name, 0.0), 0.35, variable.shape.eval(mode="FAST_COMPILE")
+        )
+        values[variable.name] = np.exp(value) if model.rvs_to_transforms[variable] else value
+    found = Evaluator(model, as_posterior(model, values, 1)).function(model.deterministics)()
+    return values, {d.name: value[0] for d, value in zip(model.deterministics, found, strict=True)}
+
+
+def written_out(builder, free, named, n=400_000):
+    """Prior draws of the log concentrations, and the log likelihood of each."""
+    rng, study, taxa = np.random.default_rng(0), builder.study, builder.layout.taxa
+    mean = named["beta_0"] + named["sigma_level"] * rng.normal(size=(n, 1))
+    sd, tau = np.sqrt(named["Sigma"]), named.get("tau", 0.0)
+    log_mu = rng.normal(mean, sd)
+    extract = log_mu - study.log_conversion
+    sequenced = rng.normal(extract, tau)
+    measured = taxa.isin(study.qpcr.dropna(axis=1).columns)
+    fresh = rng.random(mean.shape) < measured * builder.qpcr_model.discordant_share()
+    sequenced[fresh] = rng.normal(mean - study.log_conversion, np.hypot(sd, tau))[fresh]
+
+    logp = np.zeros(n)
+    for run, (_, reads) in enumerate(study.reads.iterrows()):
+        e = named["e"] if study.batches is None else named["e"][:, study.batches.codes[run]]
+        weights, columns = np.exp(sequenced) * e, list(taxa)
+        if "e_spike_in" in named:
+            spike = 5.0 * named["e_spike_in"] * rng.lognormal(0, np.exp(free["log_scatter"][0]), n)
+            weights, columns = np.column_stack([weights, spike]), [*taxa, "spike"]
+        logp += np.log(weights / weights.sum(axis=1, keepdims=True)) @ reads[columns].to_numpy()
+    for (_, taxon), value in study.qpcr.stack().dropna().items():
+        x, error = extract[:, taxa.get_loc(taxon)], named.get("sigma_qpcr", 0.4)
+        if isinstance(builder.qpcr_model, PoissonQpcr):
+            logp += stats.poisson.logpmf(value, np.exp(x))
+        elif "phi" in free:
+            logp += stats.nbinom.logpmf(value, free["phi"], free["phi"] / (free["phi"] + np.exp(x)))
+        elif value <= 2.5:
+            logp += stats.norm.logcdf(np.log(2.5), x, error)
+        else:
+            logp += stats.norm.logpdf(np.log(value), x, error)
+    return log_mu, logp
+
+
+def collapsed(model, free, n=6000):
+    """Importance draws of the per-sample variables, and the log weight of each."""
+    names = [name for name in LOCAL if name in free]
+    points = stats.qmc.Halton(len(names), rng=0).random(n)
+    proposal = stats.norm(0, 1.2)
+    draws = proposal.ppf(points)
+    values = free | {name: draws[:, [k]] for k, name in enumerate(names)}
+    level = model["apparent_level"]
+    terms = [
+        p.sum()
+        for p in (*model.potentials, pm.logp(pm.Normal.dist(*level.owner.inputs[2:]), level))
+    ]
+    logp = sum(Evaluator(model, as_posterior(model, values, n)).function(terms)())
+    return values, logp - proposal.logpdf(draws).sum(axis=1)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_collapsing_changes_nothing(case):
+    builder = ParamedicModel(**({"counts": COUNTS, "qpcr": REPLICATES} | CASES[case]))
+    model = builder.build()
+    gaps = []
+    for seed in range(3):
+        free, named = parameter_values(model, seed)
+        log_mu, literal = written_out(builder, free, named)
+        values, weights = collapsed(model, free)
+        gaps.append(special.logsumexp(literal) - special.logsumexp(weights))
+    assert np.ptp(gaps) < 0.05  # equal likelihoods, up to a constant
+
+    chosen = np.random.default_rng(1).choice(len(weights), 4000, p=special.softmax(weights))
+    posterior = as_posterior(model, values, len(weights)).isel(draw=chosen)
+    (drawn,) = Recovery(builder, posterior, seed=0).each_sample(lambda _, drawn: drawn.log_mu)
+    drawn = drawn[:, builder.study.taxa.get_indexer(builder.layout.taxa)]
+    mean = special.softmax(literal) @ log_mu
+    sd = np.sqrt(special.softmax(literal) @ (log_mu - mean) ** 2)
+    np.testing.assert_allclose((drawn.mean(axis=0) - mean) / sd, 0, atol=0.08)
+    np.testing.assert_allclose(drawn.std(axis=0) / sd, 1, atol=0.06)
