@@ -1,3 +1,4 @@
+from . import plots as plots
 from .distribution import GaussianCopula as GaussianCopula
 from .links import IDENTITY as IDENTITY
 from .links import LOG as LOG
@@ -14,4 +15,7 @@ from .model import CopulaModel as CopulaModel
 from .predictors import Predictor as Predictor
 from .priors import Priors as Priors
 from .results import CopulaFit as CopulaFit
+from .screening.hits import edge_list as edge_list
+from .screening.hits import refit as refit
+from .screening.run import screen as screen
 from .simulation import simulate as simulate

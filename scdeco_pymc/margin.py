@@ -63,7 +63,7 @@ class Margin:
                 f"The feature {feature!r} has no values inside {marginal.bounds}, so nothing "
                 f"informs the mean of {marginal.name}. Choose another feature or marginal."
             )
-        level, mean = marginal.level(y, offset), y[ordinary].mean()
+        level, mean = marginal.level(y, offset)
         slope = np.ptp(marginal.link.inverse(marginal.link.link(mean) + np.array([0, 1e-4]))) / 1e-4
         predictors = {
             "mu": Predictor(

@@ -92,6 +92,10 @@ class Marginal(ABC):
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any, *args: Any, **kw: Any) -> np.ndarray:
         """The smallest value whose distribution function reaches `u`; all are NumPy vectors."""
 
+    def log_density(self, y: TensorVariable, mu: Any, alpha: Any, **extras: Any) -> TensorVariable:
+        """The density alone, to which `screen` fits margins. Override it if tails cost extra."""
+        return self.log_tails(y, mu, alpha, **extras).at
+
     def typical_alpha(self, mean: float) -> float:
         """A plausible `alpha` for data with this mean: the centre of its prior, and its start."""
         return 3.0
@@ -129,12 +133,14 @@ class Marginal(ABC):
             return np.ones(y.shape, bool)
         return ~self.is_atom(y) & ~(self.zero_inflated & (y == 0))
 
-    def level(self, y: np.ndarray, offset: np.ndarray | None) -> float:
-        """A rough estimate of the mean's predictor, less its offset."""
+    def level(self, y: np.ndarray, offset: np.ndarray | None) -> tuple[float, float]:
+        """Rough estimates of the mean's predictor less its offset, and of the mean itself."""
         ordinary = self.is_ordinary(y)
-        shift = np.zeros(1) if offset is None else offset[ordinary]
+        if not ordinary.any():
+            return 0.0, float(self.link.inverse(0.0))
+        mean, shift = y[ordinary].mean(), np.zeros(1) if offset is None else offset[ordinary]
         typical = np.log(np.exp(shift).mean()) if self.link == LOG else shift.mean()
-        return float(self.link.link(y[ordinary].mean()) - typical)
+        return float(self.link.link(mean) - typical), float(mean)
 
     def rough_share(self, y: np.ndarray, parameter: str) -> float:
         """A rough estimate of one of `shares`."""
@@ -144,10 +150,24 @@ class Marginal(ABC):
     def columns(self, y: TensorVariable, dropout: Any = 0.0, **base: Any) -> list[TensorVariable]:
         """The rows of this margin's table for the copula kernel (see `kernels.latent`)."""
         atom = self.is_atom(y)
-        zero = _equal(y, 0) if self.zero_inflated else False
+        zero = _equal(y, 0) if self.zero_inflated else 0.0
+        tails = self.log_tails(self._without_dropouts(y), **base)
+        return [ops.vector(row) for row in (*tails, dropout, atom, zero)]
+
+    def logp(self, y: TensorVariable, dropout: Any = 0.0, **base: Any) -> TensorVariable:
+        """The log density of this margin by itself, dropout included."""
+        at = self.log_density(self._without_dropouts(y), **base)
+        if not self.zero_inflated:
+            return at
+        zero = _equal(y, 0)
+        natural = ops.exp(at) if self.is_atom(np.float64(0)) else 0.0
+        mixed = ops.log(pt.switch(zero, dropout + (1 - dropout) * natural, 1 - dropout))
+        return mixed + pt.switch(zero, 0.0, at)
+
+    def _without_dropouts(self, y: TensorVariable) -> TensorVariable:
         if self.zero_inflated and self.stand_in and not self.is_atom(np.float64(0)):
-            y = pt.switch(zero, self.stand_in, y)
-        return [ops.vector(row) for row in (*self.log_tails(y, **base), dropout, atom, zero)]
+            return pt.switch(_equal(y, 0), self.stand_in, y)
+        return y
 
     def draw(self, u: np.ndarray, dropout: Any = 0.0, **base: Any) -> np.ndarray:
         """Turn uniform numbers into values, with dropout at the low end."""
@@ -169,14 +189,34 @@ def _within(y: Any, low: float, high: float) -> Any:
     return (y > low) & (y < high)
 
 
-class NB(Marginal):
+class _BetaKernel(Marginal):
+    """A family whose tails are incomplete beta functions."""
+
+    stand_in = 0.0  # the kernel skips zeros
+
+    @abstractmethod
+    def _as_beta(self, y: TensorVariable, mu: Any, alpha: Any) -> tuple[Any, Any, Any, Any]:
+        """The kernel's odds, a and b, and the log Jacobian from its density to that of `y`."""
+
+    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any, tails: bool = True) -> LogTails:
+        odds, a, b, jacobian = self._as_beta(y, mu, alpha)
+        below, at, above = ops.beta_tails(odds, a, b, self.discrete, tails)
+        return LogTails(below, at + jacobian, above)
+
+    def log_density(self, y: TensorVariable, mu: Any, alpha: Any, **extras: Any) -> TensorVariable:
+        if type(self).log_tails is not _BetaKernel.log_tails:  # a subclass has its own density
+            return super().log_density(y, mu, alpha, **extras)
+        return self.log_tails(y, mu, alpha, tails=False).at
+
+
+class NB(_BetaKernel):
     """Negative binomial counts, with variance ``mu + mu**2 / alpha``."""
 
     discrete = True
     atoms = (0.0,)
 
-    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any) -> LogTails:
-        return LogTails(*ops.beta_tails(pt.full_like(y, alpha / mu), alpha, y, counts=True))
+    def _as_beta(self, y: TensorVariable, mu: Any, alpha: Any) -> tuple[Any, Any, Any, Any]:
+        return pt.full_like(y, alpha / mu), alpha, y, 0.0
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
         counts = count_quantile(u, mu, alpha)
@@ -185,15 +225,12 @@ class NB(Marginal):
         return counts
 
 
-class GA(Marginal):
+class GA(_BetaKernel):
     """Gamma, with shape ``mu * alpha`` and rate ``alpha``."""
 
-    stand_in = 0.0
-
-    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any) -> LogTails:
+    def _as_beta(self, y: TensorVariable, mu: Any, alpha: Any) -> tuple[Any, Any, Any, Any]:
         huge = 1e40  # the gamma is the beta's limit as its second shape grows
-        below, at, above = ops.beta_tails(y * (alpha / huge), mu * alpha, huge)
-        return LogTails(below, at - ops.log(y), above)
+        return y * (alpha / huge), mu * alpha, huge, -ops.log(y)
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
         # A draw that rounds to 0 would pass for dropout.
@@ -203,17 +240,15 @@ class GA(Marginal):
         return 3.0 / mean
 
 
-class Beta(Marginal):
+class Beta(_BetaKernel):
     """Beta, with shapes ``mu * alpha`` and ``(1 - mu) * alpha``."""
 
     link = LOGIT
     bounds = (0.0, 1.0)
-    stand_in = 0.0
     vague_prior = 0.01
 
-    def log_tails(self, y: TensorVariable, mu: Any, alpha: Any) -> LogTails:
-        below, at, above = ops.beta_tails(y / (1 - y), mu * alpha, (1 - mu) * alpha)
-        return LogTails(below, at - ops.log(y * (1 - y)), above)
+    def _as_beta(self, y: TensorVariable, mu: Any, alpha: Any) -> tuple[Any, Any, Any, Any]:
+        return y / (1 - y), mu * alpha, (1 - mu) * alpha, -ops.log(y * (1 - y))
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
         drawn = special.betaincinv(mu * alpha, (1 - mu) * alpha, u)

@@ -107,7 +107,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         dropouts = list(pair(dropout, "dropout"))
         depths = [column_name(column, "depth") for column in pair(depth, "depth")]
         offsets = [column_name(column, "offset") for column in pair(offset, "offset")]
-        self._options = {
+        self._options: dict[str, Any] = {
             "correlation": correlation,
             "mean": means,
             "dropout": dropouts,
@@ -164,6 +164,19 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         shares = [m.predictors[name] for m in self.margins for name in m.marginal.shares]
         return [*shares, *(margin.predictors["mu"] for margin in self.margins), self.correlation]
 
+    def describe(self) -> dict[str, str]:
+        """The model in words, by label, for reports."""
+        lines = {"Cells": f"{len(self.values):,}"}
+        for k, margin in enumerate(self.margins):
+            parts = [margin.marginal.name]
+            for name, predictor in margin.predictors.items():
+                parts.append(f"{'mean' if name == 'mu' else name} {predictor.design.formula}")
+            parts += [f"{n} {c}" for n in ("depth", "offset") if (c := self._options[n][k])]
+            lines[f"Feature {margin.number}"] = f"{margin.feature}: {'; '.join(parts)}"
+        named = {Priors(): "weakly informative", Priors.published(): "as published"}
+        priors = named.get(self.priors, repr(self.priors))
+        return lines | {"Correlation": self.correlation.design.formula, "Priors": priors}
+
     def coefficients(self, predictor: Predictor) -> TensorVariable:
         """Hook: make the variable ``predictor.name``, with the dimension ``predictor.dim``."""
         return normal_coefficients(predictor)
@@ -179,7 +192,6 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         if self.priors.log_alpha_sd is None:
             return pm.Gamma(margin.alpha, margin.marginal.vague_prior, margin.marginal.vague_prior)
         centre = np.log(self.priors.alpha_centre or margin.typical_alpha)
-        centre = pm.Data(f"{margin.alpha}_log_centre", centre)
         return pm.LogNormal(margin.alpha, centre, self.priors.log_alpha_sd)
 
     def linear_predictor(self, predictor: Predictor) -> TensorVariable:
@@ -190,7 +202,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         effects = [self.group_effects(predictor, term, coefficients) for term in design.groups]
         return predictor.combine(coefficients, effects)
 
-    def likelihood(self, observed: Any, **parameters: Any) -> TensorVariable:
+    def likelihood(self, observed: np.ndarray, **parameters: Any) -> TensorVariable:
         """Hook: make the observed variable ``y``, from the keywords of `GaussianCopula`."""
         return GaussianCopula(
             "y", self.marginals, **parameters, observed=observed, dims=("cell", "feature")
@@ -214,8 +226,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
             )
             both = {name: (first.get(name), second.get(name)) for name in first | second}
             rho = parameter(self.correlation)
-            observed = values if repeats else pm.Data("values", values, shape=(None, 2))
-            self.likelihood(observed, **both, rho=rho)
+            self.likelihood(values, **both, rho=rho)
         return model
 
     def start(self, model: pm.Model) -> dict[str, np.ndarray]:
@@ -241,7 +252,8 @@ class CopulaModel(ModelBuilder[CopulaFit]):
 
     def default_sampler(self) -> str:
         """Metropolis while the posterior is close to normal, and otherwise NUTS."""
-        return "nuts"
+        grouped = any(predictor.design.groups for predictor in self.predictors)
+        return "nuts" if grouped else "metropolis"
 
     def nuts_options(self) -> dict[str, Any]:
         """A low-rank mass matrix, as coefficients are correlated."""

@@ -44,7 +44,7 @@ class Elementwise(_CellOp):
 
 
 class BetaTails(_CellOp):
-    """``(odds, a, b, counts)`` to the three logs of `kernels.incomplete_beta.beta_tails`."""
+    """``(odds, a, b, options)`` to the three logs of `kernels.incomplete_beta.beta_tails`."""
 
     kernel = staticmethod(incomplete_beta.beta_tails)
     differentiable = (1, 2, 0)
@@ -84,12 +84,14 @@ def logistic(x: Any) -> TensorVariable:
     return _elementwise(x, elementary.LOGISTIC, pt.sigmoid)
 
 
-def beta_tails(odds: Any, a: Any, b: Any, counts: bool = False) -> list[TensorVariable]:
+def beta_tails(
+    odds: Any, a: Any, b: Any, counts: bool = False, tails: bool = True
+) -> list[TensorVariable]:
     """Logs of the probability below, the density at and the probability above each observation.
 
     `odds` has an entry for each cell; see `kernels.incomplete_beta.beta_tails`.
     """
-    return BetaTails()(vector(odds), vector(a), vector(b), np.bool_(counts))[:3]
+    return BetaTails()(vector(odds), vector(a), vector(b), np.array([counts, tails]))[:3]
 
 
 @register_funcify_and_cache_key(_CellOp)

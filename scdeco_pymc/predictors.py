@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.formulas import Design, GroupTerm
@@ -104,18 +105,12 @@ class Predictor:
             if not groups and self.offset is None:
                 return total
         rows, patterns = distinct_rows(self.inputs()) if self.repeats else (slice(None), None)
-
-        def data(part: str, values: np.ndarray) -> TensorVariable:
-            # Unlike constants, pm.Data lets other data sets use the same compiled graph.
-            return pm.Data(_plain(f"{self.name}_{part}"), np.ascontiguousarray(values[rows].T))
-
         if design.terms not in ((), ("Intercept",)):
-            total = coefficients @ data("design", design.matrix)
+            total = coefficients @ np.ascontiguousarray(design.matrix[rows].T)
         for term, effect in zip(groups, effects, strict=False):
-            of_cell = effect[data(f"{term.name}_index", term.index)]
-            total += of_cell * data(f"{term.name}_values", term.values)
+            total += effect[term.index[rows]] * term.values[rows]
         if self.offset is not None:
-            total += data("offset", self.offset)
+            total += self.offset[rows]
         return total if patterns is None else total[patterns]
 
 
@@ -125,12 +120,8 @@ def normal_coefficients(predictor: Predictor) -> TensorVariable:
     centre = np.linalg.solve(scaling, predictor.constant(predictor.centre))
     if not predictor.standardise:
         return pm.Normal(name, centre, predictor.sd, dims=predictor.dim)
-    centre, scaling = (
-        pm.Data(f"{name}_{part}", values, shape=values.shape)
-        for part, values in (("centre", centre), ("scaling", scaling))
-    )
     scaled = pm.Normal(f"{name}_scaled", centre, predictor.sd, dims=predictor.dim)
-    return pm.Deterministic(name, scaling @ scaled, dims=predictor.dim)
+    return pm.Deterministic(name, pt.dot(scaling, scaled), dims=predictor.dim)
 
 
 def normal_effects(
@@ -156,7 +147,7 @@ def normal_effects(
     centre = 0.0
     if predictor.design.terms:
         overlap = np.column_stack([total(column) for column in predictor.design.matrix.T])
-        centre = overlap @ (predictor.constant(predictor.level) - coefficients) / precision
+        centre = pt.dot(overlap, predictor.constant(predictor.level) - coefficients) / precision
     width = precision**-0.5
     standard = pm.Normal(f"{name}_standard", -centre / width, sd / width, dims=dim)
     return pm.Deterministic(name, centre + width * standard, dims=dim)

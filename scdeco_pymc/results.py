@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-import arviz as az
+import arviz_stats
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -139,7 +139,7 @@ class CopulaFit(Fit):
 
     def loo(self, draws: int = 2000) -> Any:
         """ArviZ's leave-one-cell-out estimate of predictive accuracy, for ``az.compare``."""
-        return az.loo(self.log_likelihood(draws), pointwise=True)
+        return arviz_stats.loo(self.log_likelihood(draws), pointwise=True)
 
     def _thinned(self, draws: int) -> xr.DataTree:
         sizes = self.idata["posterior"].sizes

@@ -126,15 +126,19 @@ def _split(odds: float) -> tuple[float, float]:
 
 
 @inline
-def _fronts(given: np.ndarray, size: int, out: np.ndarray) -> None:
-    """Rows of ``log(x**a y**b / B(a, b))`` in deviance form, and its derivatives by `a` and `b`."""
+def _density(given: np.ndarray, size: int, counts: bool, out: np.ndarray) -> None:
+    """Fill the density's rows of `out`, from ``x**a y**b / B(a, b)`` in deviance form."""
     a, b, odds = given[0], given[1], given[2]
+    at, by_a, by_b, by_odds = out[1], out[4], out[7], out[10]
     for i in range(size):
         x, y = _split(odds[i])
         gap, per_a, per_b = a[i] * y - b[i] * x, 1.0 / a[i], 1.0 / b[i]
         log_x = log_near_one(x * (a[i] + b[i]) * per_a, -gap * per_a)
         log_y = log_near_one(y * (a[i] + b[i]) * per_b, gap * per_b)
-        out[0, i], out[1, i], out[2, i] = a[i] * log_x + b[i] * log_y - LOG_ROOT_2PI, log_x, log_y
+        at[i] = a[i] * log_x + b[i] * log_y - LOG_ROOT_2PI
+        by_a[i], by_b[i], by_odds[i] = log_x, log_y, gap / odds[i]
+    for i in range(size if counts else 0):
+        at[i] -= log(b[i])
 
     z, rest, slope = np.empty(size), np.empty(size), np.empty(size)
     for of_a, of_b, sign in ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (0.0, 1.0, -1.0)):
@@ -142,24 +146,23 @@ def _fronts(given: np.ndarray, size: int, out: np.ndarray) -> None:
         for i in range(size):
             z[i] = of_a * a[i] + of_b * b[i]
             varies |= not abs(z[i] - first) <= 1e-15 * first
-        for i in range(size if varies else min(size, 1)):  # one of the three is alpha alone
+        for i in range(size if varies else min(size, 1)):  # often one of the three is constant
             rest[i], slope[i] = _gamma_remainder(z[i])
         if size and not varies:
             rest[:], slope[:] = rest[0], slope[0]
         for i in range(size):
-            out[0, i] += sign * rest[i]
-            out[1, i] += sign * of_a * slope[i]
-            out[2, i] += sign * of_b * slope[i]
+            at[i] += sign * rest[i]
+            by_a[i] += sign * of_a * slope[i]
+            by_b[i] += sign * of_b * slope[i]
 
 
 @inline
-def _interior(
+def _tails(
     given: np.ndarray, size: int, upper: bool, counts: bool, gradient: bool, out: np.ndarray
 ) -> None:
-    """Fill the rows of `out` as `beta_tails` returns them, for positive values on one side."""
+    """Fill the tails' rows of `out` from the density's, where the same tail is the smaller."""
     a, b, odds = given[0], given[1], given[2]
-    work = np.empty((8, _CHUNK))
-    lanes = np.empty((13, _LANES))
+    sums, lanes = np.empty((3, size)), np.empty((13, _LANES))
     for start in range(0, size, _LANES):
         width = min(_LANES, size - start)
         a_, b_, odds_ = a[start:], b[start:], odds[start:]
@@ -169,53 +172,34 @@ def _interior(
             lanes[2, i], lanes[3, i] = (y, x) if upper else (x, y)
         _fractions(lanes, width, gradient)
         for row in range(3):
-            sums = work[row, start:]
-            for i in range(width):
-                sums[i] = lanes[4 + row, i]
+            copy(lanes[4 + row], sums[row, start : start + width])
 
-    _fronts(given, size, work[3:])
-    small, large = (out[2], out[0]) if upper else (out[0], out[2])
+    small, large = (2, 0) if upper else (0, 2)
+    ratio, slope = np.empty(size), np.empty(size)
     for i in range(size):
-        _, y = _split(odds[i])
         # The smaller tail over the density. P(Y > b) starts from the mass of b + 1.
-        ratio = (((a[i] + b[i]) * y if upper else b[i]) if counts else 1.0) / work[0, i]
-        out[1, i], small[i] = work[3, i], work[3, i] + log(ratio)
-        work[6, i], work[7, i] = counts / (1.0 + ratio), ratio
-    if counts:
-        for i in range(size):
-            log_count = log(b[i])
-            out[1, i] -= log_count
-            small[i] -= log_count
-            large[i] = out[1, i] + log(1.0 + work[7, i])
-    else:
-        copy(small, large[:size])
+        lead = ((a[i] + b[i]) / (1.0 + odds[i]) if upper else b[i]) if counts else 1.0
+        ratio[i] = lead / sums[0, i]
+        out[small, i] = out[large, i] = out[1, i] + log(ratio[i])
+    for i in range(size if counts else 0):
+        out[large, i] = out[1, i] + log(1.0 + ratio[i])
     for i in range(size):
-        large[i], work[7, i] = log_complement(large[i])
+        out[large, i], slope[i] = log_complement(out[large, i])
 
-    for by in range(3 * gradient):
-        of_small, of_at, of_large = (
-            out[3 * by + 3 + 2 * upper],
-            out[3 * by + 4],
-            out[3 * by + 5 - 2 * upper],
-        )
+    for row in range(3, 12 if gradient else 0, 3):
+        of_small, of_at, of_large = out[row + small], out[row + 1], out[row + large]
+        of_sum = sums[2 if (row == 3) == upper else 1]
+        of_lead = 1.0 if counts and upper and row == 3 else 0.0
         for i in range(size):
-            x, y = _split(odds[i])
-            first, second = work[1, i] / work[0, i], work[2, i] / work[0, i]
-            if by == 0:
-                at = work[4, i]
-                tail = at - (second - counts / (a[i] + b[i]) if upper else first)
-            elif by == 1:
-                at = work[5, i]
-                tail = at - (first if upper else second)
-            else:  # a tail's derivative by log(odds) is its front
-                at = (a[i] * y - b[i] * x) / odds[i]
-                tail = (-work[0, i] if upper else work[0, i]) / odds[i]
-            of_small[i], of_at[i] = tail, at
-            of_large[i] = work[7, i] * (tail + work[6, i] * (at - tail))
+            tail = of_at[i] - of_sum[i] / sums[0, i] + of_lead / (a[i] + b[i])
+            if row == 9:  # a tail's derivative by log(odds) is its front
+                tail = (-sums[0, i] if upper else sums[0, i]) / odds[i]
+            of_small[i] = tail
+            of_large[i] = slope[i] * (tail + counts * (of_at[i] - tail) / (1.0 + ratio[i]))
 
 
 @inline
-def _edge(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.ndarray) -> None:
+def _at_zero(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.ndarray) -> None:
     """Fill the rows of `out` for observations of 0."""
     out[:, :size] = 0.0
     out[: 1 if counts else 2, :size] = -math.inf
@@ -234,7 +218,7 @@ def _edge(given: np.ndarray, size: int, counts: bool, gradient: bool, out: np.nd
 
 @kernel
 def beta_tails(
-    gradient: bool, odds: np.ndarray, a: np.ndarray, b: np.ndarray, discrete: np.ndarray
+    gradient: bool, odds: np.ndarray, a: np.ndarray, b: np.ndarray, options: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The logs of the probability below, the density at, and the probability above an observation.
 
@@ -243,19 +227,20 @@ def beta_tails(
     odds : ndarray of shape (n,)
         ``x / (1 - x)``, which keeps both ends of (0, 1) accurate.
     a, b : ndarray of shape (n,) or (1,)
-    discrete : ndarray of one bool
-        If false, the observation is ``log(odds)`` for ``x ~ Beta(a, b)``. If true, it is the count
-        `b` from a negative binomial of size `a` and success probability ``x``.
+    options : ndarray of two bools, `counts` and `tails`
+        With `counts`, the observation is the count `b` from a negative binomial of size `a` and
+        success probability ``x``. Otherwise it is ``log(odds)``, for ``x ~ Beta(a, b)``.
+        Without `tails`, only the density is computed.
 
     Returns
     -------
     tuple of 12 arrays
         Below, at and above; then their derivatives by `a`, by `b` and by `odds`.
     """
-    n, counts = len(odds), discrete.item()
+    n, counts, tails = len(odds), options[0], options[1]
     rows = 12 if gradient else 3
     out = np.empty((rows, n))
-    given, chosen, found = np.empty((3, _CHUNK)), np.empty((3, _CHUNK)), np.empty((rows, _CHUNK))
+    given, chosen, found = np.empty((3, _CHUNK)), np.empty((3, _CHUNK)), np.empty((12, _CHUNK))
     places = np.empty((3, _CHUNK), np.uint64)  # unsigned spares the test for negative indices
     for start in range(0, n, _CHUNK):
         size = min(_CHUNK, n - start)
@@ -265,7 +250,7 @@ def beta_tails(
         zeros = lower = upper = np.uint64(0)
         for i in range(size):
             zero = given[1 if counts else 2, i] == 0.0
-            high = _is_upper(given[0, i], given[1, i], given[2, i])
+            high = tails & _is_upper(given[0, i], given[1, i], given[2, i])
             places[0, zeros] = places[1, lower] = places[2, upper] = i
             zeros += np.uint64(zero)
             lower += np.uint64((not zero) & (not high))
@@ -275,11 +260,13 @@ def beta_tails(
             for row in range(3):
                 for i in range(count):
                     chosen[row, i] = given[row, where[i]]
-            if kind:
-                _interior(chosen, count, kind == 2, counts, gradient, found)
+            if kind == 0:
+                _at_zero(chosen, count, counts, gradient, found)
             else:
-                _edge(chosen, count, counts, gradient, found)
-            for row in range(rows):
+                _density(chosen, count, counts, found)
+                if tails:
+                    _tails(chosen, count, kind == 2, counts, gradient, found)
+            for row in range(0 if tails else 1, rows, 1 if tails else 3):
                 target = out[row, start:]
                 for i in range(count):
                     target[where[i]] = found[row, i]

@@ -1,0 +1,1 @@
+"""Screen many pairs of features for correlation that changes with covariates."""

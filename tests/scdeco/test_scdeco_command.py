@@ -1,0 +1,122 @@
+"""From files to a report, for one pair and for a screen."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import omics_pymc
+from omics_pymc.errors import InputError
+from omics_pymc.testing import mock_fit
+from scdeco_pymc import CopulaModel, plots, simulate
+from scdeco_pymc.cli import app
+
+FEATURES = ["HLA-DR [é]", "<b>CD4/8</b>"]
+MODEL = ["--marginals", "zinb", "ZIGA", "--correlation", "~ x", "--dropout", "~ w"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments), "--quiet"])
+
+
+def new_axes():
+    return Figure().subplots()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Each feature in a file of its own, the second in another order and format."""
+    folder = tmp_path_factory.mktemp("cells")
+    assert run("simulate", "--out", folder, "--truth", "tau=0,1", "--seed", 1).exit_code == 0
+    cells = pd.read_csv(folder / "cells.csv", index_col=0)
+    cells.pop("y1").rename(FEATURES[0]).to_csv(folder / "rna.csv.gz")
+    cells.pop("y2").rename(FEATURES[1])[::-1].to_frame().to_parquet(folder / "protein.parquet")
+    cells.to_excel(folder / "cells.xlsx")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def arguments(folder):
+    data = [folder / "rna.csv.gz", folder / "protein.parquet", "--cells", folder / "cells.xlsx"]
+    return ["fit", *data, "--features", *FEATURES, *MODEL, "--sampler", "laplace", "--seed", 1]
+
+
+@pytest.fixture(scope="module")
+def out(folder, arguments):
+    result = run(*arguments, "--out", folder / "out", "--cores", 1, "--contrast", "x=0", "x=1")
+    assert (result.exit_code, result.stderr) == (0, ""), result.output
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def fit(out):
+    return omics_pymc.load(out / "fit.nc")
+
+
+def test_the_tables_recover_the_truth(folder, out):
+    summary = pd.read_csv(out / "summary.csv", index_col=0)
+    truth = pd.read_csv(folder / "truth.csv", index_col=0)["value"]
+    assert ((summary["estimate"] - truth).abs() < summary["upper"] - summary["lower"]).all()
+    rho = pd.read_csv(out / "correlation.csv")
+    assert_allclose(rho["estimate"], np.tanh(rho["x"] / 2), atol=0.1)
+    contrast = pd.read_csv(out / "contrast.csv").iloc[0]
+    assert (contrast["to"], contrast["estimate"]) == ("x=1", pytest.approx(np.tanh(0.5), abs=0.07))
+
+
+def test_the_report_names_the_features_as_text(out, fit):
+    page = BeautifulSoup((out / "report.html").read_text("utf-8"), "html.parser")
+    assert page.h1.text == f"Correlation of {FEATURES[0]} and {FEATURES[1]}"
+    assert page.select_one(".verdict").text == fit.verdict
+    assert len(page("img")) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--marginals", "NB", "GA"], "zeros"),
+        (["--depth", "size"], "no column 'size'"),
+        (["--contrast", "w=0", "w=1"], "no column 'w'"),
+        (["--mean", "~ 1"] * 3, "3 times"),
+    ],
+)
+def test_bad_input_exits_with_2_before_sampling(arguments, tmp_path, monkeypatch, options, message):
+    monkeypatch.setattr(CopulaModel, "build", None)
+    result = run(*arguments, "--out", tmp_path / "out", *options)
+    assert result.exit_code == 2, result.output
+    assert message in result.stderr
+
+
+def test_rho_is_drawn_along_its_covariate(fit):
+    ax = new_axes()
+    assert plots.correlation(fit, ax=ax) is ax
+    x, rho = ax.lines[0].get_data()
+    assert (x[0], x[-1]) == (fit.builder.cells["x"].min(), fit.builder.cells["x"].max())
+    assert_allclose(rho, fit.correlation({"x": x})["estimate"])
+    with pytest.raises(InputError, match="does not depend on 'w'"):
+        plots.correlation(fit, "w", ax=ax)
+
+
+def test_rho_is_drawn_for_each_level_of_factors():
+    cells = simulate(cells=60, random_seed=1).assign(group=["b", "a"] * 30, dose=[0, 5, 10] * 20)
+    formula = "~ group + C(dose) + x + (1 | donor)"
+    model = CopulaModel(
+        cells.assign(donor=np.arange(60) // 10), ("y1", "y2"), ("ZINB", "ZIGA"), correlation=formula
+    )
+    fit = mock_fit(model)
+    ax = plots.correlation(fit, "dose", by="group", at={"x": 1}, ax=new_axes())
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["0", "5", "10"]
+    expected = fit.correlation({"dose": [0, 5, 10], "group": "b", "x": 1})["estimate"]
+    assert ax.lines[1].get_label() == "group = b"
+    assert_allclose(ax.lines[1].get_ydata(), expected)
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_the_true_marginal_fits_its_histogram(fit, feature):
+    ax = plots.marginal_fit(fit, feature, ax=new_axes())
+    observed = [bar.get_height() for bar in ax.patches]
+    assert observed[0] == (fit.builder.values[feature] == 0).mean()
+    assert sum(observed) == pytest.approx(1)
+    assert_allclose(ax.lines[0].get_ydata(), observed, atol=0.03)
