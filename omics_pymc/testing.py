@@ -18,8 +18,10 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from pytensor.compile import get_mode
 
 from omics_pymc.builder import ModelBuilder
 from omics_pymc.errors import InputError
@@ -104,7 +106,10 @@ class BuilderContract:
     ) -> None:
         layout = Layout.of(model, builder.start(model))
         point = {s.value_name: layout.start[s.span].reshape(s.shape) for s in layout.slots.values()}
-        function = model.compile_fn([model.logp(), model.dlogp()], mode=_PYTHON)
+        # Long sums must stay nested, as NumPy takes only 32 operands at once.
+        logp = pt.stack([term.sum() for term in model.logp(sum=False)]).sum()
+        mode = get_mode(_PYTHON).excluding("canonicalize", "specialize")
+        function = model.compile_fn([logp, *pt.grad(logp, model.value_vars)], mode=mode)
         assert all(np.isfinite(value).all() for value in function(point))
 
     def test_moves_and_sampler_suit_the_model(

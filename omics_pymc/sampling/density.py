@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable, get_mode
+from pytensor.compile import Mode, SharedVariable, get_mode
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.io import In
 from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, graph_replace
@@ -18,6 +18,10 @@ from pytensor.tensor.elemwise import Elemwise
 from omics_pymc.metropolis.target import Factor
 from omics_pymc.sampling.layout import Layout
 
+_CHECK_BOUNDS = {
+    True: "local_check_parameter_to_ninf_switch",
+    False: "local_remove_check_parameter",
+}
 _BEFORE_FUSION = 48.5  # in PyTensor's order of rewrites; fusion writes numbers into the code
 _UNIVERSAL = (0, 1, -1, 0.5, -0.5, np.inf, -np.inf, -np.log(2 * np.pi) / 2)
 
@@ -54,7 +58,11 @@ class Compiled:
             view = x[slot.span].reshape(slot.shape) if slot.shape else x[slot.offset]
             views[value] = value.type.filter_variable(view.astype(value.dtype))
         output = graph_replace(output, views, strict=False)
-        self.function, self._data = _compile(x, output, model.check_bounds)
+        mode = get_mode("NUMBA").including(_CHECK_BOUNDS[model.check_bounds])
+        try:
+            self.function, self._data = _compile(x, output, mode)
+        except ValueError:  # PyTensor 3.4 cannot link a sum over one entry that it made a scalar
+            self.function, self._data = _compile(x, output, mode.excluding("scalarize"))
         self(layout.start)  # numba compiles on the first call
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -67,15 +75,12 @@ class Compiled:
         return self
 
 
-def _compile(x: Variable, output: Variable, check_bounds: bool) -> tuple[Any, tuple[Any, ...]]:
+def _compile(x: Variable, output: Variable, mode: Mode) -> tuple[Any, tuple[Any, ...]]:
     """Return a numba function, and the data that it takes after ``x``."""
     shared = [v for v in ancestors([output]) if isinstance(v, SharedVariable)]
     data = [variable.get_value() for variable in shared]
     graph = FunctionGraph([x, *shared], [output], clone=True)
     add_supervisor_to_fgraph(graph, [In(v) for v in graph.inputs], accept_inplace=True)
-    mode = get_mode("NUMBA").including(
-        "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
-    )
     lift_numbers = graph_rewriter(lambda graph: data.extend(_lift_numbers(graph)))
     lift_numbers.name = "lift_numbers"
     mode.register((lift_numbers, _BEFORE_FUSION)).optimizer.rewrite(graph)

@@ -101,10 +101,11 @@ def test_a_stretch_about_the_prior_mean_crosses_a_funnel():
 
 def test_factors_add_up_to_pymcs_density_with_transforms_and_potentials():
     with pm.Model() as model:
-        shares = pm.Dirichlet("shares", [1.5, 2, 3])
         bound = pm.HalfNormal("bound", 1.7)
-        inside = pm.Uniform("inside", 0, bound, shape=(2, 2))
-        pm.Poisson("counts", shares * inside.sum(), observed=[1, 0, 4])
+        share = pm.Beta("share", 1.0, 4.0, shape=1)
+        weights = pm.math.stack([1 - share, share], axis=-1)
+        mixed = pm.NormalMixture("mixed", weights, 0.0, [0.1, 1.0], shape=(3, 1))
+        pm.Poisson("counts", bound * pm.math.exp(mixed[:, 0]), observed=[1, 0, 4])
         pm.Potential("tilt", -0.3 * bound)
     layout = Layout.of(model)
     factors = compile_factors(model, layout)
@@ -112,7 +113,7 @@ def test_factors_add_up_to_pymcs_density_with_transforms_and_potentials():
     point = {s.value_name: rng.normal(size=s.shape) for s in layout.slots.values()}
     expected = model.compile_logp(mode="FAST_COMPILE")(point)
     assert log_density(factors, flatten(layout.slots, point)) == pytest.approx(expected, rel=1e-12)
-    np.testing.assert_array_equal(np.flatnonzero(factors[2].reads), [2])
+    np.testing.assert_array_equal(np.flatnonzero(factors[2].reads), [0])
 
 
 def test_other_data_of_another_size_hits_the_compile_cache(means, model):
