@@ -74,42 +74,55 @@ class Chains(ABC):
 
 
 def sample(
-    model: pm.Model, layout: Layout, chains: Chains, settings: Settings
+    model: pm.Model, layout: Layout, prepare: Callable[[], Chains], settings: Settings
 ) -> tuple[xr.DataTree, Run]:
-    """Run the chains for ``settings.draws`` steps or, if that is None, until they converge."""
-    sampled = tuple(layout.slots)
-    monitor = Monitor(sampled)
-    steps, first_tune = settings.draws or chains.first_round, chains.tune
-    with (
-        closing(chains),
-        threadpool_limits(1),  # the chains are the parallelism
-        _interruption() as interrupt,
-        _progress_bar(settings.progressbar) as bar,
-    ):
+    """Prepare chains and run them for ``settings.draws`` steps or, if None, until they converge."""
+    with _progress_bar(settings.progressbar) as bar:
+        task = bar.add_task("Compiling", total=None, status="slow only the first time")
         expand = Expander(model, layout)
-        deadline = time.monotonic() + settings.max_seconds
-        task = bar.add_task(f"Sampling ({settings.sampler})", status="")
+        with (
+            threadpool_limits(1),  # the chains are the parallelism
+            closing(prepare()) as chains,
+            _interruption() as interrupt,
+        ):
+            bar.update(task, description=f"Sampling ({settings.sampler})", status="")
+            show = partial(bar.update, task, refresh=True)
+            posterior, stats, run = _rounds(
+                chains, expand, tuple(layout.slots), settings, interrupt, show
+            )
+    return to_datatree(model, posterior, stats), run
+
+
+def _rounds(
+    chains: Chains,
+    expand: Expander,
+    sampled: tuple[str, ...],
+    settings: Settings,
+    interrupt: threading.Event,
+    show: Callable[..., None],
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Run]:
+    monitor, deadline = Monitor(sampled), time.monotonic() + settings.max_seconds
+    steps, first_tune = settings.draws or chains.first_round, chains.tune
+    while True:
+        goal = chains.tune + steps
         while True:
-            goal = chains.tune + steps
-            while True:
-                counts = np.minimum(chains.advance(steps), goal)
-                bar.update(task, completed=counts.mean(), total=goal, refresh=True)
-                finished = counts.min() == goal
-                if finished or interrupt.is_set() or time.monotonic() > deadline:
-                    break
-            draws, stats = chains.collect(steps)
-            posterior = expand(draws)
-            del draws
-            last = not finished or settings.draws is not None or steps >= chains.longest
-            worst = (None if last else monitor.screen(posterior)) or monitor.judge(posterior)
-            status = f"R-hat {worst.r_hat:.3f}, ESS {worst.ess_bulk:,.0f}"
-            bar.update(task, status=status, refresh=True)
-            if last or worst.reached:
+            counts = np.minimum(chains.advance(steps), goal)
+            show(completed=counts.mean(), total=goal)
+            finished = counts.min() == goal
+            if finished or interrupt.is_set() or time.monotonic() > deadline:
                 break
-            del posterior
-            if settings.tune is None and worst.shortfall > _HOPELESS and steps > chains.tune * 1.5:
-                chains.retune(steps)
-            steps = min(_next_round(steps, worst), chains.longest)
+        draws, stats = chains.collect(steps)
+        posterior = expand(draws)
+        del draws
+        last = not finished or settings.draws is not None or steps >= chains.longest
+        worst = (None if last else monitor.screen(posterior)) or monitor.judge(posterior)
+        show(status=f"R-hat {worst.r_hat:.3f}, ESS {worst.ess_bulk:,.0f}")
+        if last or worst.reached:
+            break
+        del posterior
+        if settings.tune is None and worst.shortfall > _HOPELESS and steps > 1.5 * chains.tune:
+            chains.retune(steps)
+        steps = min(_next_round(steps, worst), chains.longest)
     run = Run(
         sampler=settings.sampler,
         seed=settings.seed,
