@@ -1,7 +1,7 @@
 """What the plots of both packages share."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,26 @@ def title(ax: "Axes", text: str, table: pd.DataFrame) -> None:
 def legend(ax: "Axes") -> None:
     """Put a legend to the right of the data, where it hides none."""
     ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def log_scale(ax: "Axes", which: Literal["x", "y"]) -> None:
+    """Put a drawn axis on a log scale, with plain labels: Matplotlib's own are slow to typeset."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5), numticks=8))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: _power_of_ten(value, high < 2000 and low > 0.005))
+
+
+def _power_of_ten(value: float, in_full: bool) -> str:
+    if in_full:
+        return f"{value:g}"
+    digits, exponent = f"{value:.2e}".split("e")
+    factor = "" if float(digits) == 1 else f"{float(digits):g}\N{MULTIPLICATION SIGN}"
+    return f"{factor}10{str(int(exponent)).translate(str.maketrans('-0123456789', '⁻⁰¹²³⁴⁵⁶⁷⁸⁹'))}"
 
 
 def rows_of(table: pd.DataFrame, column: str, value: str) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import matplotlib
@@ -34,7 +34,7 @@ class Plot:
     def address(self) -> str:
         """Draw the plot as a ``data:`` address. The browser sets its text, in any script."""
         image = io.BytesIO()
-        style = {"svg.fonttype": "none", "svg.hashsalt": "omics-pymc", "text.usetex": False}
+        style: Any = {"svg.fonttype": "none", "svg.hashsalt": "omics-pymc", "text.usetex": False}
         with matplotlib.rc_context(style), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(self.size, layout="constrained")
