@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -112,7 +113,8 @@ class ModelBuilder[F: Fit](ABC):
                 "Sum them out, or pass build() to pm.sample."
             )
         layout = Layout.of(model, self.start(model))
-        return self.result(*sample(model, layout, self._chains(model, layout, settings), settings))
+        prepare = partial(self._chains, model, layout, settings)
+        return self.result(*sample(model, layout, prepare, settings))
 
     def _chains(self, model: pm.Model, layout: Layout, settings: Settings) -> Chains:
         # Each sampler has slow imports of its own.

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
-from threadpoolctl import threadpool_limits
 
 from omics_pymc.diagnostics import MIN_DRAWS
 from omics_pymc.metropolis.moves import Block, Slide
@@ -74,8 +73,7 @@ class MetropolisChains(Chains):
         factors = compile_factors(model, layout)
         load_kernels()
         began = time.process_time()
-        with threadpool_limits(1):
-            scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
+        scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
         self.tune = settings.tune or scheme.tune
         terms = sum(len(factor.terms(scheme.centre)) for factor in factors)
         if scheme.moves[0].close and terms > _MANY_TERMS:

@@ -5,8 +5,9 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -139,7 +140,7 @@ def _rounds(
         divergences=int(np.sum(stats.get("diverging", 0))),
         pareto_k=chains.pareto_k,
     )
-    return to_datatree(model, posterior, stats), run
+    return posterior, stats, run
 
 
 def _next_round(steps: int, worst: Convergence) -> int:
@@ -172,7 +173,7 @@ def _interruption() -> Iterator[threading.Event]:
 def _progress_bar(shown: bool) -> progress.Progress:
     return progress.Progress(
         progress.TextColumn("{task.description}"),
-        progress.BarColumn(bar_width=24),
+        progress.BarColumn(bar_width=18),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
         progress.TextColumn("{task.fields[status]}"),
