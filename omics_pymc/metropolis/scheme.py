@@ -94,13 +94,15 @@ def _laplace_block(
         return None
     weights = np.exp(log_weights - log_weights.max())
     efficiency = float(weights.mean() ** 2 / (weights**2).mean())
-    mean = laplace.mean
-    if efficiency > 0.4 and np.isfinite(log_weights).all():
+    # Walks help little in many dimensions, so there a rougher fit is still the best proposal.
+    mean, suffices = laplace.mean, efficiency > min(0.4, 6 / len(start))
+    if suffices and np.isfinite(log_weights).all():
         # Skew puts the mean beside the mode, by the average slope of the log weights (Stein).
-        mean = mean + laplace.root @ ((log_weights[0] - log_weights[1]) @ normal) / 2 / len(normal)
+        slope = (log_weights[0] - log_weights[1]) @ normal / 2 / (len(normal) + len(start))
+        mean = mean + laplace.root @ slope
     index = np.arange(len(start))[None]
     block = Move(index, mean=mean[None], root=laplace.root[None], close=efficiency > 0.75)
-    return block, mean, efficiency > 0.4
+    return block, mean, suffices
 
 
 def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:
