@@ -5,23 +5,15 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Variable
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from omics_pymc.linking import by_address, compile_for
-from omics_pymc.ops import KernelOp, _funcify
+from omics_pymc.ops import KernelOp
 from scdeco_pymc.kernels import copula, elementary, incomplete_beta
 
 
 class _CellOp(KernelOp):
     """A kernel that also takes vectors of length one, as values that every cell shares."""
-
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        entry = compile_for(self.kernel, node.inputs).entry_point
-        results = entry(self.gradient, *map(np.asarray, inputs))
-        for output, result in zip(outputs, results, strict=False):
-            output[0] = result
 
     def pullback(
         self,
@@ -36,7 +28,7 @@ class _CellOp(KernelOp):
         return gradients
 
 
-class Elementwise(_CellOp):
+class Elementwise(KernelOp):
     """``exp``, ``log`` or the logistic function, several times faster than PyTensor's own."""
 
     kernel = staticmethod(elementary.elementwise)
@@ -92,23 +84,3 @@ def beta_tails(
     `odds` has an entry for each cell; see `kernels.incomplete_beta.beta_tails`.
     """
     return BetaTails()(vector(odds), vector(a), vector(b), np.array([counts, tails]))[:3]
-
-
-@register_funcify_and_cache_key(_CellOp)
-def _by_address(op: _CellOp, node: Apply, **kwargs: Any) -> Any:
-    key = _funcify(op, node)[1] + "a"
-    call, count = by_address(op.kernel, node.inputs, key), op.values
-
-    @numba_njit
-    def value_and_derivatives(*inputs: Any) -> Any:
-        return call(True, inputs)
-
-    @numba_njit
-    def value(*inputs: Any) -> Any:
-        return call(False, inputs)[0]
-
-    @numba_njit
-    def values(*inputs: Any) -> Any:
-        return call(False, inputs)[:count]
-
-    return (value_and_derivatives if op.gradient else value if count == 1 else values), key

@@ -161,7 +161,9 @@ class CopulaFit(Fit):
         if isinstance(given, Mapping | pd.Series):
             columns = {key: np.atleast_1d(value) for key, value in given.items()}
             try:
-                given = pd.DataFrame(dict(zip(columns, np.broadcast_arrays(*columns.values()))))
+                given = pd.DataFrame(
+                    dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True))
+                )
             except ValueError:
                 raise InputError(f"The entries of {name} differ in length.") from None
             given = given if columns else pd.DataFrame(index=[0])

@@ -18,7 +18,7 @@ from scdeco_pymc.kernels.rectangle import edge_weight
 CHUNK = 256
 TERMS = 10
 
-_TOLERANCE = 0.03  # on one cell's score; these errors have mean 0 and do not add up
+_TOLERANCE = 0.015  # on one cell's score; these errors have mean 0 and do not add up
 _POINT_WIDTH = 1e-3
 _STEP = 0.02  # in tau, for the exact kernel's derivatives
 _LARGEST_TAU = 9.0

@@ -1,160 +1,129 @@
 """Fit the margins of many features at once, and keep each cell's latent interval."""
 
-import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
+from scdeco_pymc.distribution import GaussianCopula
 from scdeco_pymc.kernels.latent import HIGH, LOW, intervals
 from scdeco_pymc.kernels.mehler import pack
 from scdeco_pymc.kernels.normal import FAR
+from scdeco_pymc.links import CORRELATION
 from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.priors import Priors
+from scdeco_pymc.screening.newton import Part, Regressions, compile_for_threads, compiling
 from scdeco_pymc.screening.study import FEWEST_CELLS, Study
 
 _BATCH = 60_000  # values that are fitted together
-_STEP = 1e-4  # for second derivatives
-_MOST_STEPS = 100
 _PRIORS = Priors()
-_compiling = threading.Lock()
 
 
-def latent_bounds(
-    study: Study, values: sparse.csr_array, marginal: Marginal, offset: np.ndarray | None
-) -> np.ndarray:
-    """Fit each row of `values`, a feature, and give its packed intervals ``(feature, 2, cell)``.
+class Features(NamedTuple):
+    """Values (feature, cell), in a study's order of cells, with the family and offset they share."""
+
+    values: sparse.csr_array
+    marginal: Marginal
+    offset: np.ndarray | None
+
+    def only(self, rows: Any) -> "Features":
+        """Some of the features."""
+        return self._replace(values=self.values[rows])
+
+
+def latent_bounds(study: Study, features: Features) -> np.ndarray:
+    """Fit each feature, and give its packed intervals ``(feature, 2, cell)``.
 
     Every donor has margins of its own, so that no difference in level, spread or dropout, between
-    donors or between their samples, can pass for correlation. Independent cells share one alpha,
-    as in `CopulaModel`. A feature is left with the whole line where it is constant in a sample,
-    and with NaN if its fit fails.
+    donors or between their samples, can pass for correlation. A feature is left with the whole
+    line where it is constant in a sample, and with NaN if its fit fails.
     """
-    with _compiling:
-        derivatives, columns = _compiled(marginal)
-    alpha_design = study.designs["correlation"][:, : 1 if study.independent else None]
-    chosen = {"mu": study.designs["mean"], "alpha": alpha_design}
-    designs = [chosen.get(name, study.designs["dropout"]) for name in marginal.links]
-    dense = values.toarray()
+    with compiling:
+        _, columns = _alone(features.marginal)
+    dense = features.values.toarray()
     whole_line = pack(np.array([-FAR]), np.array([FAR]))
     bounds = np.tile(whole_line, (len(dense), 1, dense.shape[1]))
     for cells in study.donors:
-        shift = None if offset is None else offset[cells]
-        local = [_centred(design[cells]) for design in designs]
         varying = np.flatnonzero(np.ptp(dense[:, cells], axis=1))
         step = max(1, _BATCH // (cells.stop - cells.start))
-        for batch in np.split(varying, range(step, len(varying), step)) if len(varying) else ():
-            y = np.ascontiguousarray(dense[batch, cells])
+        for batch in (varying[start : start + step] for start in range(0, len(varying), step)):
+            y = dense[batch, cells]
             with np.errstate(all="ignore"):
-                linear = _Fit(y, marginal, local, shift, derivatives).predictors()
-                latent = intervals(np.stack(np.broadcast_arrays(*columns(y.ravel(), *linear))))
+                margins = _margins(study, cells, y, features)
+                table = columns(y.ravel(), *margins.predictors(margins.mode()))
+                latent = intervals(np.stack(np.broadcast_arrays(*table)))
             bounds[batch, :, cells] = pack(*latent[[LOW, HIGH]].reshape(2, *y.shape))
     for cells in (c for c in study.samples if c.stop - c.start >= FEWEST_CELLS):
         bounds[np.ptp(dense[:, cells], axis=1) == 0, :, cells] = whole_line
     return bounds
 
 
-def _centred(design: np.ndarray) -> np.ndarray:
-    """The intercept, and the columns that vary among these cells."""
-    varying = design[:, np.ptp(design, axis=0) > 0]
-    return np.column_stack([np.ones(len(design)), varying - varying.mean(axis=0)])
+def joint_tau(study: Study, first: Features, second: Features, tau: np.ndarray) -> np.ndarray:
+    """Refine one pair's tau among independent cells, letting its margins move too.
+
+    Under strong correlation each feature informs the other's margin, as it does in `CopulaModel`.
+    """
+    with compiling:
+        derivatives = _together(first.marginal, second.marginal)
+    margins = [_margins(study, slice(None), f.values.toarray(), f) for f in (first, second)]
+    own = Part(study.designs["correlation"], np.zeros((1, len(tau))), _PRIORS.correlation_sd)
+    responses = [*margins[0].responses, *margins[1].responses]
+    joint = Regressions(derivatives, responses, [*margins[0].parts, *margins[1].parts, own])
+    return joint.mode(np.hstack([margins[0].mode(), margins[1].mode(), tau[None]]))[0, -len(tau) :]
+
+
+def _margins(study: Study, cells: slice, y: np.ndarray, features: Features) -> Regressions:
+    """The regressions of `y` (feature, cell) on these cells' covariates, with default priors."""
+    marginal = features.marginal
+    offset = None if features.offset is None else features.offset[cells]
+    levels, means = zip(*(marginal.level(row, offset) for row in y), strict=True)
+
+    def part(design: np.ndarray, centre: Any, sd: Any, shift: np.ndarray | None = None) -> Part:
+        varying = design[cells][:, np.ptp(design[cells], axis=0) > 0]
+        local = np.column_stack([np.ones(len(varying)), varying - varying.mean(axis=0)])
+        centres = np.zeros((len(y), local.shape[1]))
+        centres[:, 0] = centre
+        return Part(local, centres, sd, shift)
+
+    # Independent cells share one alpha, as in CopulaModel.
+    alpha_design = study.designs["correlation"][:, : 1 if study.independent else None]
+    parts = [
+        part(study.designs["mean"], levels, _PRIORS.mean_sd, offset),
+        part(alpha_design, np.log([*map(marginal.typical_alpha, means)]), _PRIORS.log_alpha_sd),
+    ]
+    for _ in marginal.shares:
+        parts.append(part(study.designs["dropout"], _PRIORS.dropout_centre, _PRIORS.dropout_sd))
+    return Regressions(_alone(marginal)[0], [y], parts)
+
+
+def _symbols(marginal: Marginal) -> tuple[list[Any], dict[str, Any]]:
+    """A vector for each linear predictor, and the parameters that they give."""
+    linear = [pt.dvector() for _ in marginal.links]
+    links = zip(marginal.links.items(), linear, strict=True)
+    return linear, {name: link.symbolic_inverse(x) for (name, link), x in links}
+
+
+def _with_gradient(logp: Any, responses: list[Any], linear: list[Any]) -> Callable[..., Any]:
+    return compile_for_threads([*responses, *linear], [logp, *pt.grad(logp.sum(), linear)])
 
 
 @cache
-def _compiled(marginal: Marginal) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _alone(marginal: Marginal) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Functions of values and linear predictors: density with gradient, and the latent's table."""
-    y, *linear = (pt.dvector() for _ in range(1 + len(marginal.links)))
-    links = marginal.links.items()
-    parameters = {
-        name: link.symbolic_inverse(x) for (name, link), x in zip(links, linear, strict=True)
-    }
-    logp = marginal.logp(y, **parameters)
-    graphs = ([logp, *pt.grad(logp.sum(), linear)], marginal.columns(y, **parameters))
-    first, second = (_for_threads([y, *linear], outputs) for outputs in graphs)
-    return first, second
+    y, (linear, parameters) = pt.dvector(), _symbols(marginal)
+    derivatives = _with_gradient(marginal.logp(y, **parameters), [y], linear)
+    return derivatives, compile_for_threads([y, *linear], marginal.columns(y, **parameters))
 
 
-def _for_threads(inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
-    """Compile a graph. A PyTensor function itself holds state, and the interpreter lock."""
-    inner = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
-    return numba.njit(nogil=True)(lambda *arrays: inner(*arrays))
-
-
-class _Fit:
-    """Newton's method for the posterior mode of each row of `y`, under the default priors."""
-
-    def __init__(
-        self,
-        y: np.ndarray,
-        marginal: Marginal,
-        designs: list[np.ndarray],
-        offset: np.ndarray | None,
-        derivatives: Callable[..., Any],
-    ) -> None:
-        self.y, self.designs, self.offset, self.derivatives = y, designs, offset, derivatives
-        edges = np.cumsum([0, *(design.shape[1] for design in designs)])
-        self.parts = [slice(edges[k], edges[k + 1]) for k in range(len(designs))]
-        self.centre = np.zeros((len(y), edges[-1]))
-        self.centre[:, edges[2:-1]] = _PRIORS.dropout_centre
-        for row, centre in zip(y, self.centre, strict=True):
-            level, mean = marginal.level(row, offset)
-            centre[edges[:2]] = level, np.log(marginal.typical_alpha(mean))
-        sds = [_PRIORS.mean_sd, _PRIORS.log_alpha_sd, *[_PRIORS.dropout_sd] * len(marginal.shares)]
-        self.precision = np.repeat(np.array(sds, float) ** -2, np.diff(edges))
-
-    def predictors(self) -> list[np.ndarray]:
-        """Each parameter's flat linear predictor at the mode; NaN for a row that has none."""
-        best, step = self.centre.copy(), np.zeros_like(self.centre)
-        height = np.full(len(best), -np.inf)
-        rows = np.arange(len(best))
-        for _ in range(_MOST_STEPS):
-            value, gradient, hessian = self._expand(rows, best[rows] + step[rows])
-            better = (value >= height[rows]) & np.isfinite(hessian).all(axis=(1, 2))
-            moved = rows[better]
-            best[moved] += step[moved]
-            height[moved] = value[better]
-            step[rows] /= 4
-            curvature, axes = np.linalg.eigh(hessian[better])
-            along = np.einsum("fi,fij->fj", gradient[better], axes)
-            floor = self.precision.min()
-            newton = np.einsum("fij,fj->fi", axes, along / np.maximum(np.abs(curvature), floor))
-            step[moved] = newton / np.maximum(1, np.abs(newton).max(axis=1, keepdims=True) / 2)
-
-            done = np.abs(step[rows]).max(axis=1) < 1e-6
-            done[better] |= (newton * gradient[better]).sum(axis=1) < 0.05
-            best[rows[done]] += step[rows[done]]
-            if not len(rows := rows[~done]):
-                break
-        best[rows] = best[np.isinf(height)] = np.nan
-        return self._linear(best)
-
-    def _linear(self, coefficients: np.ndarray) -> list[np.ndarray]:
-        linear = [coefficients[:, p] @ x.T for p, x in zip(self.parts, self.designs, strict=True)]
-        if self.offset is not None:
-            linear[0] += self.offset
-        return [values.ravel() for values in linear]
-
-    def _expand(self, rows: np.ndarray, coefficients: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The log posterior, its gradient and its negative Hessian."""
-        y, linear = self.y[rows].ravel(), self._linear(coefficients)
-
-        def evaluate(predictors: list[np.ndarray]) -> list[np.ndarray]:
-            return [part.reshape(len(rows), -1) for part in self.derivatives(y, *predictors)]
-
-        logp, *slopes = evaluate(linear)
-        pull = (coefficients - self.centre[rows]) * self.precision
-        value = logp.sum(axis=1) - (pull**2 / self.precision).sum(axis=1) / 2
-        gradient = np.hstack([s @ x for s, x in zip(slopes, self.designs, strict=True)]) - pull
-        hessian = np.tile(np.diag(self.precision), (len(rows), 1, 1))
-        for k, (part, x) in enumerate(zip(self.parts, self.designs, strict=True)):
-            _, *nudged = evaluate([*linear[:k], linear[k] + _STEP, *linear[k + 1 :]])
-            for m in range(k, len(linear)):  # eigh reads only the lower triangle
-                products = (self.designs[m][:, :, None] * x[:, None]).reshape(len(x), -1)
-                block = (slopes[m] - nudged[m]) @ products / _STEP
-                hessian[:, self.parts[m], part] += block.reshape(len(rows), -1, x.shape[1])
-        return value, gradient, hessian
+@cache
+def _together(*marginals: Marginal) -> Callable[..., Any]:
+    (linear1, first), (linear2, second) = map(_symbols, marginals)
+    y1, y2, tau = pt.dvectors(3)
+    both = {name: (first.get(name), second.get(name)) for name in first | second}
+    pair = GaussianCopula.dist(marginals, **both, rho=CORRELATION.symbolic_inverse(tau))
+    logp = pm.logp(pair, pt.stack([y1, y2], axis=-1))
+    return _with_gradient(logp, [y1, y2], [*linear1, *linear2, tau])

@@ -10,6 +10,7 @@ from scdeco_pymc.kernels.mehler import hermite_means, pair_scores
 from scdeco_pymc.kernels.normal import FAR
 from scdeco_pymc.links import CORRELATION
 from scdeco_pymc.priors import Priors
+from scdeco_pymc.screening.margins import Features, joint_tau
 from scdeco_pymc.screening.pooling import (
     FEWEST_DF,
     Heterogeneity,
@@ -23,6 +24,7 @@ from scdeco_pymc.screening.study import Study
 _PRECISION = Priors().correlation_sd ** -2
 _LEEWAY = Heterogeneity(0.3, 0.3)  # of the points about which donors' likelihoods are expanded
 _TRUSTED_INFORMATION = 15.0  # where a chunk's own curvature counts as much as the expected one
+_STRONG_RHO = 0.5  # beyond which margins fitted alone shift tau by a fair part of its error
 _LARGEST_RHO = 0.995
 _LARGEST_SE = 3.0  # wider than the whole plausible range of tau
 _MOST_STEPS = 30
@@ -74,7 +76,6 @@ def fit_pairs(study: Study, bounds: np.ndarray, pairs: np.ndarray) -> PairFits:
     points, common = np.zeros((terms, donors, count)), np.zeros((terms, count))
     summaries = Summaries(np.zeros((terms, *points.shape)), np.zeros_like(points))
     misfit = np.ones(count)
-    landmarks = np.array([chunk.x.mean(axis=1) for chunk in study.chunks])
 
     active = np.flatnonzero(status == Status.OK)
     for step in range(_MOST_STEPS):
@@ -91,8 +92,7 @@ def fit_pairs(study: Study, bounds: np.ndarray, pairs: np.ndarray) -> PairFits:
         damping = np.maximum(np.abs(move).max(axis=(0, 1)) / 1.2, 1 + step // 6)
         points[..., active], common[:, active] = at + move / damping, pooled.tau
 
-        extreme = np.abs(landmarks @ pooled.tau).max(axis=0) > CORRELATION.link(_LARGEST_RHO)
-        extreme &= damping <= 1 + step // 6 if step < 6 else True
+        extreme = (_largest_rho(study, pooled.tau) > _LARGEST_RHO) & (step > 3)
         status[active[extreme]] = Status.NEARLY_PERFECT_CORRELATION
         status[active[~np.isfinite(damping)]] = Status.NOT_CONVERGED
         active = active[(status[active] == Status.OK) & ~(settled & (step > 0))]
@@ -140,16 +140,26 @@ def _expand(
     return score, own + borrowed * (totals[1] / totals[0]), totals[2] / totals[1]
 
 
-def test_pairs(
-    study: Study, heterogeneity: Heterogeneity, bounds: np.ndarray, pairs: np.ndarray
+def tabulate_pairs(
+    study: Study,
+    heterogeneity: Heterogeneity,
+    bounds: np.ndarray,
+    pairs: np.ndarray,
+    values: list[Features],
 ) -> pd.DataFrame:
-    """A row for each pair and tested term, with what `significance` needs. ``pair`` is a position."""
+    """A row for each pair, by its position, and each tested term, with what its test needs.
+
+    `values` are those of the features in `bounds`, and are read only if cells are independent.
+    """
     size = max(1, _MOST_NUMBERS // (len(study.terms) ** 2 * len(study.donors)))
     tables = []
     for start in range(0, pairs.shape[1], size):
         with np.errstate(all="ignore"):  # a failed pair is known by its status
-            fits = fit_pairs(study, bounds, pairs[:, start : start + size])
-            found = _tests(study, heterogeneity, fits)
+            fits = fit_pairs(study, bounds, some := pairs[:, start : start + size])
+            if study.independent:
+                found = _cell_tests(study, fits, some, values)
+            else:
+                found = term_tests(fits.summaries, study.within, heterogeneity, study.tested)
         lacking = [~(found["variance"] < _LARGEST_SE**2), ~(found["df"] >= FEWEST_DF)]
         status = np.select(lacking, [Status.NO_INFORMATION, Status.TOO_FEW_DONORS], Status.OK)
         scale = study.scale[study.tested, None]
@@ -168,13 +178,26 @@ def test_pairs(
     return pd.concat(tables, ignore_index=True)
 
 
-def _tests(study: Study, heterogeneity: Heterogeneity, fits: PairFits) -> dict[str, np.ndarray]:
-    if not study.independent:
-        return term_tests(fits.summaries, study.within, heterogeneity, study.tested)
+def _cell_tests(
+    study: Study, fits: PairFits, pairs: np.ndarray, values: list[Features]
+) -> dict[str, np.ndarray]:
+    """What `term_tests` gives, for independent cells: the posterior mode, and a robust variance."""
     none, tested = np.zeros(len(study.terms)), study.tested
+    tau = pool(fits.summaries, none, _PRECISION).tau
+    rows = [(block, row) for block in values for row in range(block.values.shape[0])]
+    for k in np.flatnonzero((_largest_rho(study, tau) > _STRONG_RHO) & (fits.status == Status.OK)):
+        first, second = (rows[f][0].only([rows[f][1]]) for f in pairs[:, k])
+        tau[:, k] = joint_tau(study, first, second, tau[:, k])
+        fits.status[k] = Status.OK if np.isfinite(tau[:, k]).all() else Status.NOT_CONVERGED
     return {
-        "estimate": pool(fits.summaries, none, _PRECISION).tau[tested],
+        "estimate": tau[tested],
         "variance": pool(fits.summaries, none).covariance[tested, tested],
         "dispersion": np.maximum(fits.misfit, 1.0),
         "df": np.array(len(study.order) - len(study.terms), float),
     }
+
+
+def _largest_rho(study: Study, tau: np.ndarray) -> np.ndarray:
+    """The size of each pair's strongest correlation, over the covariates of the chunks."""
+    landmarks = np.unique([chunk.x.mean(axis=1) for chunk in study.chunks], axis=0)
+    return CORRELATION.inverse(np.abs(landmarks @ tau).max(axis=0))

@@ -11,8 +11,9 @@ from scipy import sparse
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.tables import label
-from scdeco_pymc.data import Dataset, column_name, measured
+from scdeco_pymc.data import Dataset, column_name, mean_offset, measured
 from scdeco_pymc.marginals import Marginal, as_marginal, pair
+from scdeco_pymc.screening.margins import Features
 from scdeco_pymc.sources import Source, TableSource
 
 MOST_PAIRS = 50_000_000
@@ -30,11 +31,10 @@ class Kind(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Features of one kind, by their positions in the panel, and their values (feature, cell)."""
+    """Features of one kind, and their positions in the panel."""
 
     members: np.ndarray
-    kind: Kind
-    values: sparse.csr_array
+    features: Features
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,19 +102,21 @@ class Panel:
         """The smaller side, to which a member of every pair belongs."""
         return self.first if self.first.sum() <= self.second.sum() else self.second
 
-    def blocks(self, cells: pd.Index, order: np.ndarray) -> Iterator[Block]:
-        """Read and check the features, those of the narrow side first."""
+    def blocks(self, cells: pd.DataFrame, order: np.ndarray, name: str) -> Iterator[Block]:
+        """Read and check the features of `cells`, in their `order`; those of the narrow side first."""
         groups: dict[tuple[bool, Kind], list[int]] = {}
         narrow = self.narrow
         for k in np.argsort(~narrow, kind="stable"):
             groups.setdefault((narrow[k], self.kinds[k]), []).append(k)
         width = _BLOCK * max(1, _SLAB // (_BLOCK * len(cells)))
         for (_, kind), members in groups.items():
+            offset = mean_offset(cells.iloc[order], kind.depth, None, kind.marginal, name)
             for slab in np.split(np.array(members), range(width, len(members), width)):
-                table = measured(kind.source, list(self.names[slab]), cells, kind.marginal)
+                table = measured(kind.source, list(self.names[slab]), cells.index, kind.marginal)
                 for start in range(0, len(slab), _BLOCK):
                     values = table.to_numpy()[order, start : start + _BLOCK].T
-                    yield Block(slab[start : start + _BLOCK], kind, sparse.csr_array(values))
+                    features = Features(sparse.csr_array(values), kind.marginal, offset)
+                    yield Block(slab[start : start + _BLOCK], features)
 
     def pairs(self, left: np.ndarray, right: np.ndarray | None) -> np.ndarray:
         """The wanted pairs between two sets of features, or within one, as positions in both."""

@@ -15,7 +15,7 @@ from scipy import stats
 
 from omics_pymc.sampling.settings import available_cores, whole
 from omics_pymc.tables import Table
-from scdeco_pymc.data import Data, Dataset, column_name, common_cells, formula_columns, mean_offset
+from scdeco_pymc.data import Data, Dataset, column_name, common_cells, formula_columns
 from scdeco_pymc.marginals import FAMILIES, Marginal
 from scdeco_pymc.screening.checkpoint import Checkpoint
 from scdeco_pymc.screening.pairs import Status
@@ -102,15 +102,8 @@ def screen(
     table = dataset.covariates([*columns, *_named(depth)], ids)
     where = "counts" if cells is None else "cells"
     study = Study.of(table, formulas, donor, where)
-    ordered = table.iloc[study.order]
-    offsets = {
-        kind.depth: mean_offset(ordered, kind.depth, None, kind.marginal, where)
-        for kind in dict.fromkeys(panel.kinds)
-    }
-    blocks = list(panel.blocks(ids, study.order))
-    checkpoint = (
-        None if out is None else Checkpoint(out, _fingerprint(study, panel, blocks, offsets))
-    )
+    blocks = list(panel.blocks(table, study.order, where))
+    checkpoint = None if out is None else Checkpoint(out, _fingerprint(study, panel, blocks))
 
     parts = []
     bar = Progress(
@@ -121,7 +114,7 @@ def screen(
     )
     with workers(client, threads) as team, bar:
         task = bar.add_task("Screening pairs", total=panel.count)
-        for part in run_tiles(team, study, panel, blocks, offsets, checkpoint):
+        for part in run_tiles(team, study, panel, blocks, checkpoint):
             parts.append(part)
             bar.advance(task, len(part) // len(study.tested))
     results = _results(pd.concat(parts, ignore_index=True), study, panel)
@@ -133,7 +126,7 @@ def screen(
 
 
 def _spelling(option: Any) -> Any:
-    """What `refit` is told of an option that JSON cannot hold. It must be given a user's marginal."""
+    """An option that JSON cannot hold, for `refit`, which must be given a user's marginal again."""
     if isinstance(option, Mapping):
         return dict(option)
     return option.name if option in FAMILIES.values() else None
@@ -145,15 +138,14 @@ def _named(depth: Any) -> list[str]:
     return [column for column in columns if isinstance(column, str)]
 
 
-def _fingerprint(
-    study: Study, panel: Panel, blocks: list[Block], offsets: Mapping[str | None, Any]
-) -> str:
+def _fingerprint(study: Study, panel: Panel, blocks: list[Block]) -> str:
     """A digest of everything that the parts depend on."""
-    kinds = [(block.kind.marginal, block.kind.depth) for block in blocks]
-    words = (version("omics-pymc"), list(panel.names), study.terms, study.donors, kinds)
+    marginals = [block.features.marginal for block in blocks]
+    words = (version("omics-pymc"), list(panel.names), study.terms, study.donors, marginals)
     arrays = [panel.first, panel.second, study.scale, *study.designs.values()]
-    arrays += [offset for offset in offsets.values() if offset is not None]
-    arrays += [a for b in blocks for a in (b.values.data, b.values.indices, b.values.indptr)]
+    for members, (values, _, offset) in blocks:
+        arrays += [members, values.data, values.indices, values.indptr]
+        arrays += [] if offset is None else [offset]
     digest = hashlib.sha256(repr(words).encode())
     for array in arrays:
         digest.update(array.tobytes())

@@ -1,11 +1,12 @@
 """Cut a screen into tasks, and run them on threads or on a Dask cluster."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from scdeco_pymc.screening.checkpoint import Checkpoint
-from scdeco_pymc.screening.margins import latent_bounds
-from scdeco_pymc.screening.pairs import Status, fit_pairs, test_pairs
+from scdeco_pymc.screening.margins import Features, latent_bounds
+from scdeco_pymc.screening.pairs import Status, fit_pairs, tabulate_pairs
 from scdeco_pymc.screening.panel import Block, Panel
 from scdeco_pymc.screening.pooling import Heterogeneity, Summaries, estimate_heterogeneity
 from scdeco_pymc.screening.study import Study
@@ -54,7 +55,6 @@ def run_tiles(
     study: Study,
     panel: Panel,
     blocks: list[Block],
-    offsets: Mapping[str | None, np.ndarray | None],
     checkpoint: Checkpoint | None,
 ) -> Iterator[pd.DataFrame]:
     """Yield the rows of each tile, the pairs between two blocks, with ``first`` and ``second``.
@@ -62,11 +62,6 @@ def run_tiles(
     Margins are fitted when a tile first needs them, and those of the wide side are then let go.
     """
     shared = team.submit(_same, study)
-
-    def margins(block: Block) -> Any:
-        kind = block.kind
-        return team.submit(latent_bounds, shared, block.values, kind.marginal, offsets[kind.depth])
-
     pilot = None
     fitted: dict[int, Any] = {}
     waiting: deque[tuple[str, Any]] = deque()
@@ -80,13 +75,13 @@ def run_tiles(
             if checkpoint and (kept := checkpoint.read(name)) is not None:
                 yield kept
                 continue
-            pilot = pilot or _pilot(team, study, shared, panel, blocks, margins)
+            pilot = pilot or _pilot(team, study, shared, panel, blocks)
             for k in (i, j, j + 1):  # one block ahead, so that no worker has to wait for it
                 if k not in fitted and k < len(blocks):
-                    fitted[k] = margins(blocks[k])
+                    fitted[k] = team.submit(_fit_margins, shared, blocks[k].features)
             named = panel.oriented(np.r_[left.members, right.members][pairs]).astype(np.int32)
-            bounds = [fitted[k] for k in dict.fromkeys((i, j))]
-            waiting.append((name, team.submit(_tile, shared, pilot, pairs, named, *bounds)))
+            sides = [fitted[k] for k in dict.fromkeys((i, j))]
+            waiting.append((name, team.submit(_tile, shared, pilot, pairs, named, *sides)))
             while waiting and (len(waiting) > 2 * team.count or waiting[0][1].done()):
                 yield _collect(*waiting.popleft(), checkpoint)
         if j not in narrow:
@@ -108,25 +103,25 @@ def _pilot(
     shared: Any,
     panel: Panel,
     blocks: list[Block],
-    margins: Callable[[Block], Any],
 ) -> Any:
     """Learn how much donors differ from a few features, spread evenly over levels of expression."""
     if study.independent:
         return Heterogeneity(0.0, 0.0)
     level = np.empty(len(panel.names))
     for block in blocks:
-        level[block.members] = (block.values**2).sum(axis=1)
+        level[block.members] = (block.features.values**2).sum(axis=1)
     chosen = np.zeros(len(level), bool)
     for side in (panel.first, panel.second):
         ranked = np.flatnonzero(side)[np.argsort(level[side], kind="stable")]
         chosen[ranked[np.linspace(0, len(ranked) - 1, _PILOT).round().astype(int)]] = True
     few = [
-        Block(block.members[rows], block.kind, block.values[rows])
+        Block(block.members[rows], block.features.only(rows))
         for block in blocks
         if len(rows := np.flatnonzero(chosen[block.members]))
     ]
     pairs = panel.pairs(np.concatenate([block.members for block in few]), None)
-    return team.submit(_heterogeneity, shared, pairs, *map(margins, few))
+    bounds = [team.submit(latent_bounds, shared, block.features) for block in few]
+    return team.submit(_heterogeneity, shared, pairs, *bounds)
 
 
 def _same(value: Any) -> Any:
@@ -140,9 +135,15 @@ def _heterogeneity(study: Study, pairs: np.ndarray, *bounds: np.ndarray) -> Hete
     return estimate_heterogeneity(sound, study.within)
 
 
+def _fit_margins(study: Study, features: Features) -> tuple[np.ndarray, list[Features]]:
+    """Latent bounds, and the values that a joint fit of independent cells may need."""
+    return latent_bounds(study, features), [features] * study.independent
+
+
 def _tile(
-    study: Study, pilot: Heterogeneity, pairs: np.ndarray, named: np.ndarray, *bounds: np.ndarray
+    study: Study, pilot: Heterogeneity, pairs: np.ndarray, named: np.ndarray, *sides: Any
 ) -> pd.DataFrame:
-    table = test_pairs(study, pilot, np.concatenate(bounds), pairs)
+    bounds, values = zip(*sides, strict=True)
+    table = tabulate_pairs(study, pilot, np.concatenate(bounds), pairs, [*chain(*values)])
     table["first"], table["second"] = named[:, table.pop("pair")]
     return table

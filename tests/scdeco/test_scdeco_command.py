@@ -1,9 +1,11 @@
 """From files to a report, for one pair and for a screen."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from distributed import LocalCluster
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
@@ -11,8 +13,9 @@ from typer.testing import CliRunner
 import omics_pymc
 from omics_pymc.errors import InputError
 from omics_pymc.testing import mock_fit
-from scdeco_pymc import CopulaModel, plots, simulate
+from scdeco_pymc import CopulaModel, plots, report, simulate
 from scdeco_pymc.cli import app
+from scdeco_pymc.screening.checkpoint import Checkpoint
 
 FEATURES = ["HLA-DR [é]", "<b>CD4/8</b>"]
 MODEL = ["--marginals", "zinb", "ZIGA", "--correlation", "~ x", "--dropout", "~ w"]
@@ -58,7 +61,7 @@ def fit(out):
 
 def test_the_tables_recover_the_truth(folder, out):
     summary = pd.read_csv(out / "summary.csv", index_col=0)
-    truth = pd.read_csv(folder / "truth.csv", index_col=0)["value"]
+    truth = pd.read_csv(folder / "truth.csv", index_col=0)["value"][summary.index]
     assert ((summary["estimate"] - truth).abs() < summary["upper"] - summary["lower"]).all()
     rho = pd.read_csv(out / "correlation.csv")
     assert_allclose(rho["estimate"], np.tanh(rho["x"] / 2), atol=0.1)
@@ -120,3 +123,84 @@ def test_the_true_marginal_fits_its_histogram(fit, feature):
     assert observed[0] == (fit.builder.values[feature] == 0).mean()
     assert sum(observed) == pytest.approx(1)
     assert_allclose(ax.lines[0].get_ydata(), observed, atol=0.03)
+
+
+@pytest.fixture(scope="module")
+def screening(tmp_path_factory):
+    """Six donors, of whose genes only y1 and y2 change their correlation; one sample is tiny."""
+    folder, rng = tmp_path_factory.mktemp("screen"), np.random.default_rng(1)
+    cells = pd.DataFrame({"donor": np.repeat(list("abcdefg"), 200), "x": [0, 1] * 700})[:1204]
+    cells = simulate("NB", cells, tau=(0, 1.5), beta1=(2, 0), beta2=(2, 0), random_seed=1)
+    genes = cells[["y1", "y2"]].assign(silent=0, **{g: rng.poisson(5, 1204) for g in ("=g", "h")})
+    annotated = anndata.AnnData(
+        genes.to_numpy(float), cells[["donor", "x"]], pd.DataFrame(index=genes.columns)
+    )
+    annotated.write_h5ad(folder / "cells.h5ad")
+    return [
+        "screen",
+        folder / "cells.h5ad",
+        "--correlation",
+        "~ x",
+        "--donor",
+        "donor",
+        "--cores",
+        1,
+    ]
+
+
+@pytest.fixture(scope="module")
+def screened(screening):
+    out = screening[1].parent / "out"
+    result = run(*screening, "--out", out)
+    assert result.exit_code == 0, result.output
+    return out
+
+
+def test_a_screen_finds_the_planted_pair_and_says_what_it_left_out(screened):
+    assert {path.name for path in screened.iterdir()} == {"screen.csv", "edges.csv", "report.html"}
+    assert len(pd.read_csv(screened / "screen.csv")) == 10
+    assert pd.read_csv(screened / "edges.csv")[["source", "target"]].to_numpy().tolist() == [
+        ["y1", "y2"]
+    ]
+    page = BeautifulSoup((screened / "report.html").read_text("utf-8"), "html.parser")
+    assert "4 cells are left out" in page.ul.text
+    assert "4 tests have no result" in page.ul.text
+
+
+def test_a_stopped_screen_resumes(screening, screened, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(report, "of_screen", interrupt)
+        assert run(*screening, "--out", tmp_path).exit_code == 130
+    assert not list(tmp_path.glob("*.csv"))
+    monkeypatch.setattr(Checkpoint, "write", None)  # every part is already there
+    assert run(*screening, "--out", tmp_path).exit_code == 0
+    assert (tmp_path / "screen.csv").read_text() == (screened / "screen.csv").read_text()
+
+
+def test_chosen_features_on_a_dask_scheduler_with_a_refit(screening, tmp_path):
+    chosen = ["--features", "y1,h", "--against", "y2", "--refit", 1, "--sampler", "laplace"]
+    with LocalCluster(
+        processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1"
+    ) as dask:
+        result = run(*screening, *chosen, "--scheduler", dask.scheduler_address, "--out", tmp_path)
+        assert dask.scheduler.n_tasks > 0
+    refits = pd.read_csv(tmp_path / "refits.csv", index_col="parameter")
+    assert result.exit_code == (3 if "warning" in refits else 0), result.output
+    assert len(pd.read_csv(tmp_path / "screen.csv")) == 2
+    assert refits.loc["tau1", "estimate"] == pytest.approx(1.5, abs=0.4)
+
+
+def test_volcano_and_heat_map_put_each_pair_in_its_place(screened):
+    results = pd.read_csv(screened / "screen.csv")
+    hit = results.loc[results["p_value"].idxmin()]
+    unchanged, rising = plots.volcano(results, ax=new_axes()).lines[:2]
+    assert len(unchanged.get_xdata()) == 5
+    assert_allclose(rising.get_xydata(), [[hit["estimate"], -np.log10(hit["p_value"])]])
+    ax = plots.heat_map(results, ax=new_axes())
+    names = [tick.get_text() for tick in ax.get_xticklabels()]
+    i, j = names.index("y1"), names.index("y2")
+    assert ax.images[0].get_array()[i, j] == hit["estimate"]
+    assert sorted(map(tuple, ax.lines[0].get_xydata())) == sorted([(i, j), (j, i)])
