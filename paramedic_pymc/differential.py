@@ -50,10 +50,12 @@ def effects(
     tables = []
     for weight, unit, term, reference in zip(weights, units, terms, references, strict=True):
         change = slopes @ weight
-        q = np.ones(len(study.taxa))
-        q[seen] = q_values((np.abs(change[:, seen]) * unit < null).mean(axis=0))
+        rises, falls = ((sign * unit * change[:, seen] > null).mean(axis=0) for sign in (1, -1))
+        local, q = np.ones((2, len(study.taxa)))
+        local[seen] = 1 - np.maximum(rises, falls)
+        q[seen] = q_values(local[seen])
         columns = {"taxon": study.taxa, "term": term, **interval(change, prob)}
-        tables.append(pd.DataFrame(columns).assign(q_value=q, reference=reference))
+        tables.append(pd.DataFrame(columns).assign(q_value=q, local_fdr=local, reference=reference))
     return pd.concat(tables, ignore_index=True)
 
 

@@ -156,8 +156,9 @@ class ParamedicFit(Fit):
             ``({"diet": "low"}, {"diet": "high"})``.
         null_interval : float
             The largest log fold change that counts as none, between levels or over two standard
-            deviations of a number. ``q_value`` is the posterior expected share of such taxa among
-            those at least as certain, within a term.
+            deviations of a number. ``local_fdr`` is the probability that a taxon has no change, or
+            one in the other direction. ``q_value`` is its mean over the taxa that are at least as
+            certain for that term.
         """
         study = self.builder.study
         return self.mark(

@@ -26,11 +26,16 @@ class Layout:
     spike_ins : Index
     taxa : Index
         The community's taxa in the graph: the assayed ones, the dominant ones, then the rest.
-    n_assayed, n_dominant : int
+    n_assayed : int
+    dominant_shares : ndarray
+        The mean share of reads of each taxon whose own efficiency enters a measured total.
     reference : int or None
         The best-read anchor. Efficiencies are sampled relative to its own.
     lean : ndarray
         For each taxon, how its mean moves with its spread at a fixed share of zeros.
+    pivots : ndarray
+        Taxon by term: the mean scaled covariates where a taxon is present. Its mean is best known
+        there, and least tied to its slopes.
     location : ndarray
         Typical log concentrations of assayed taxa and of the others.
     log_total : float
@@ -46,9 +51,10 @@ class Layout:
     spike_ins: pd.Index
     taxa: pd.Index
     n_assayed: int
-    n_dominant: int
+    dominant_shares: np.ndarray
     reference: int | None
     lean: np.ndarray
+    pivots: np.ndarray
     location: np.ndarray
     log_total: float
     evenness: Evenness
@@ -64,6 +70,11 @@ class Layout:
         return self.spike_ins.append(self.taxa)
 
     @property
+    def n_dominant(self) -> int:
+        """The number of dominant taxa."""
+        return len(self.dominant_shares)
+
+    @property
     def n_anchors(self) -> int:
         """The number of spike-ins and assayed taxa."""
         return len(self.spike_ins) + self.n_assayed
@@ -77,9 +88,9 @@ class Layout:
         if not keep_unseen:
             others = others[reads[others].any()]
         depth = reads[study.taxa].sum(axis=1)
-        dominant = others[:0]
+        shares, dominant = reads[others].div(depth.where(depth > 0), axis=0), others[:0]
         if len(study.totals):
-            weight = (reads[others].div(depth.where(depth > 0), axis=0) ** 2).mean()
+            weight = (shares**2).mean()
             dominant = weight[weight > 0.005**2].nlargest(_MOST_DOMINANT).index
         taxa = assayed.append(dominant).append(others.drop(dominant)).rename("taxon")
 
@@ -97,9 +108,11 @@ class Layout:
             spike_ins=study.spike_ins.columns,
             taxa=taxa,
             n_assayed=len(assayed),
-            n_dominant=len(dominant),
+            dominant_shares=shares[dominant].mean().to_numpy(),
             reference=int(information.argmax()) if len(information) else None,
             lean=np.where(present.any(), np.minimum(special.ndtri(prevalence), 0.0), 0.0),
+            pivots=(present / present.sum().clip(lower=1)).to_numpy().T
+            @ study.scaled_design[:, 1:],
             location=np.array([log_total - 3, one_read]),
             log_total=log_total,
             evenness=Evenness.fit(reads[taxa].to_numpy(), study.scaled_design),

@@ -18,13 +18,15 @@ from paramedic_pymc.layout import Layout
 
 type Move = Block | Slide
 
+_MOST_LEVEL_SLIDES = 60
+
 
 def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
     """The moves of one sweep, on the variables that this model has."""
     free = {variable.name for variable in model.free_RVs}
     moves = [
         *_blocks(),
-        *_scale_slides(layout, free),
+        *_scale_slides(layout),
         *_level_slides(model, study, layout),
         *_effect_slides(study, layout, free),
     ]
@@ -70,22 +72,16 @@ def _blocks() -> Iterator[Move]:
     yield Block(["shared_effect"], repeat=3)
 
 
-def _scale_slides(layout: Layout, free: set[str]) -> Iterator[Move]:
+def _scale_slides(layout: Layout) -> Iterator[Move]:
     unassayed = (np.arange(len(layout.taxa)) >= layout.n_assayed).astype(float)
     # Every level falls, and every taxon rises.
     yield Slide({"apparent_level": -1, "abundance": 1, "beta_0_centre": 1}, repeat=2)
     # The reference anchor becomes less efficient than all the others.
-    rest = {"abundance": -1, "beta_0_centre": -1} if "apparent_level" in free else {}
-    yield Slide(
-        {
-            "relative_efficiency": 1,
-            "reference_efficiency": -1,
-            "reads_per_copy": -1,
-            "abundance": unassayed,
-        }
-        | rest,
-        every=2,
-    )
+    others = {"reference_efficiency": -1, "reads_per_copy": -1, "dominant_efficiency": 1}
+    same_reads = {"apparent_level": -1, "abundance": unassayed, "beta_0_centre": [0, 1]}
+    yield Slide({"relative_efficiency": 1, **others, **same_reads}, every=2)
+    if layout.n_dominant:
+        yield Slide({"efficiency_variance": 2}, {"dominant_efficiency": 1})
     yield Slide({"log_sd_centre": 1, "log_spread": 1}, every=4)
     yield Slide({"log_scatter_centre": 1, "log_scatter": 1}, every=3)
 
@@ -96,25 +92,34 @@ def _level_slides(model: pm.Model, study: Study, layout: Layout) -> Iterator[Mov
         return
     level = model["apparent_level"]
     mean, _ = level.owner.op.dist_params(level.owner)
-    yield Slide({"level_variance": 2}, {"apparent_level": 1}, about={"apparent_level": mean})
-    yield Slide({"crowding": 1, "apparent_level": layout.evenness_of(study)}, every=2)
+    # These cost a pass over all cells, and help little when many taxa pin each level.
+    pinned = np.count_nonzero(study.reads) > 50 * len(study.reads)
+    every = 6 if pinned else 1 if len(study.reads) < 500 else 3
+    about = {"apparent_level": mean}
+    yield Slide({"level_variance": 2}, {"apparent_level": 1}, about=about, every=every)
+    yield Slide({"crowding": 1, "apparent_level": layout.evenness_of(study)}, every=2 * every)
 
 
 def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Move]:
     columns = study.scaled_design[:, 1:]
     by_level = "apparent_level" if "apparent_level" in free else "reads_per_copy"
     for term, column in zip(np.eye(columns.shape[1]), columns.T, strict=True):
+        rates = {"own_effect": term, "abundance": layout.pivots @ term, "shared_effect": -term}
         # What all taxa share is traded against what each has of its own.
-        yield Slide({"own_effect": term, "shared_effect": -term, by_level: -column}, repeat=2)
+        yield Slide(rates | {by_level: -column}, repeat=2)
         if len(term) > 1:
             yield Slide({"own_effect": term}, along="taxon")
     for group, scale in zip(study.design.groups, layout.group_scales, strict=True):
         name, values = group_name(group), group.values / scale
         own, shared, log_sd = f"{name}_own", f"{name}_shared", f"{name}_log_sd"
-        yield Slide({log_sd: 1}, {own: 1}, along="taxon")
-        yield Slide({f"{log_sd}_centre": 1, log_sd: 1}, {own: 1})
+        yield Slide({log_sd: 1}, {own: 1}, along="taxon", every=2)
+        yield Slide({f"{log_sd}_centre": 1, log_sd: 1}, {own: 1}, every=4)
         yield Slide({f"{shared}_variance": 2}, {shared: 1})
         yield Block([shared], along=level_dim(group))
+        n_levels = len(group.levels)
+        for level in np.eye(n_levels) if n_levels <= _MOST_LEVEL_SLIDES else ():
+            rates = {shared: -level, own: level, "apparent_level": -level[group.index] * values}
+            yield Slide(rates, every=1 + n_levels // 20)
         # A common term that the group effects can reproduce trades against them.
         squares = np.maximum(np.bincount(group.index, values**2), 1e-300)
         for position, column in enumerate([np.ones(len(values)), *columns.T]):
@@ -126,7 +131,8 @@ def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Mov
                 yield Slide({shared: -per_level, "apparent_level": -1, "abundance": 1})
             else:
                 term = np.eye(columns.shape[1])[position - 1]
-                yield Slide({own: -per_level, "own_effect": term}, along="taxon")
+                rates = {own: -per_level, "own_effect": term, "abundance": layout.pivots @ term}
+                yield Slide(rates, along="taxon")
                 yield Slide({shared: -per_level, "shared_effect": term}, repeat=2)
 
 

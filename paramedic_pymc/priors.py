@@ -15,7 +15,7 @@ from paramedic_pymc.layout import Layout
 
 # Effects are per level of a factor, or per two standard deviations of a number. These are the
 # standard deviations of an effect that is as good as none, for one taxon and for all together.
-_OWN_SPIKE = 0.07
+_OWN_SPIKE = 0.05
 _SHARED_SPIKE = 0.04
 _SHARED_SLAB = 1.5
 
@@ -69,11 +69,12 @@ class Priors:
         """The prior mean of each taxon's log standard deviation between samples."""
         return pm.Normal("log_sd_centre", 0.5, 1.5)
 
-    def intercept_centre(self, layout: Layout, at_mean_covariates: TensorVariable) -> TensorLike:
-        """The prior mean of each taxon's log concentration at the mean covariates.
+    def intercept_centre(self, layout: Layout, above_beta_0: TensorVariable) -> TensorLike:
+        """The prior mean of each taxon's apparent log concentration at the mean covariates.
 
-        ``at_mean_covariates`` is how far that lies above ``beta_0``. Assayed taxa are chosen for
-        being abundant, so they have a centre of their own.
+        That lies ``above_beta_0`` by its slopes and, if unassayed, its log efficiency. Leaving
+        both out here keeps the covariates' origin, and the spread of hundreds of unassayed taxa,
+        from deciding anything. Assayed taxa are chosen for being abundant, so have their own centre.
         """
         centres = pm.Normal("beta_0_centre", layout.location, 10.0, dims="taxon_class")
         return centres[(np.arange(len(layout.taxa)) >= layout.n_assayed).astype(int)]
@@ -88,11 +89,13 @@ class Priors:
         )
         changed = pm.Beta("changed_share", 1.0, 4.0, dims="term")
         slab = pm.LogNormal("effect_sd", 0.0, 0.5, dims="term")
+        # Where effects are huge, a narrow spike could not be resolved and would only trap chains.
+        spike = _OWN_SPIKE + slab**2 / (slab + 25)
         own = pm.NormalMixture(
             "own_effect",
             pt.stack([1 - changed, changed], axis=-1),
             0.0,
-            pt.stack([pt.full_like(slab, _OWN_SPIKE), slab], axis=-1),
+            pt.stack([spike, slab], axis=-1),
             dims=("taxon", "term"),
         )
         return shared, own
@@ -111,8 +114,8 @@ class PublishedPriors(Priors):
     def log_sd_centre(self) -> TensorLike:
         return 0.0
 
-    def intercept_centre(self, layout: Layout, at_mean_covariates: TensorVariable) -> TensorLike:
-        return at_mean_covariates
+    def intercept_centre(self, layout: Layout, above_beta_0: TensorVariable) -> TensorLike:
+        return above_beta_0
 
     def slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
         return pt.zeros(len(scale)), pm.Normal("own_effect", 0.0, scale, dims=("taxon", "term"))

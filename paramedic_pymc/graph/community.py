@@ -115,12 +115,13 @@ def intercepts(
 ) -> tuple[TensorVariable, TensorVariable]:
     """Add ``beta_0``, and return the true and the apparent intercepts at the mean covariates.
 
-    What is sampled is the apparent intercept, less the part that a rare taxon's spread dictates.
+    What is sampled is the apparent mean at the taxon's pivot, less what a rare taxon's spread
+    dictates.
     """
     bias = pt.concatenate([pt.zeros(layout.n_assayed), efficiencies.dominant, efficiencies.minor])
-    lean = layout.lean * pt.sqrt(1 + spread**2)
-    centre = priors.intercept_centre(layout, effects.at_mean_covariates)
-    apparent = pm.Normal("abundance", centre + bias - lean, priors.sigma_beta, dims="taxon") + lean
+    lean = layout.lean * pt.sqrt(1 + spread**2) - effects.at_pivots
+    centre = priors.intercept_centre(layout, bias + effects.at_mean_covariates)
+    apparent = pm.Normal("abundance", centre - lean, priors.sigma_beta, dims="taxon") + lean
     pm.Deterministic("beta_0", apparent - bias - effects.at_mean_covariates, dims="taxon")
     return apparent - bias, apparent
 

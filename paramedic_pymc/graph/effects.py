@@ -24,11 +24,14 @@ class Effects:
     own : taxon by sample, or taxon by 1
     at_mean_covariates : vector over taxa
         How far the mean covariates lie above ``beta_0``.
+    at_pivots : vector over taxa
+        The taxon's own effects at its pivot.
     """
 
     shared: TensorVariable
     own: TensorVariable
     at_mean_covariates: TensorVariable
+    at_pivots: TensorVariable
 
 
 def group_name(term: GroupTerm) -> str:
@@ -40,13 +43,14 @@ def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
     """Add the slopes, as ``beta_1``, and the group effects to the model."""
     design = study.design
     shared, own = pt.zeros(len(design.matrix)), pt.zeros((len(layout.taxa), 1))
-    at_mean_covariates = pt.zeros(len(layout.taxa))
+    at_mean_covariates = at_pivots = pt.zeros(len(layout.taxa))
     if len(design.terms) > 1:
         columns, scale = study.scaled_design[:, 1:], design.scale[1:]
         shared_slopes, own_slopes = priors.slopes(scale)
         shared, own = columns @ shared_slopes, own_slopes @ np.ascontiguousarray(columns.T)
         slopes = (shared_slopes + own_slopes) / scale
         pm.Deterministic("beta_1", slopes, dims=("taxon", "term"))
+        at_pivots = (own_slopes * layout.pivots).sum(axis=1)
         at_mean_covariates = slopes @ design.centre[1:]
     for term, known, scale in zip(
         design.groups, layout.group_levels, layout.group_scales, strict=True
@@ -59,7 +63,7 @@ def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
         if priors.hierarchical:
             sd = pt.sqrt(pm.InverseGamma(f"{name}_shared_variance", 1.0, 0.1))
             shared = shared + _by_level(f"{name}_shared", sd, (), term, known)[term.index] * values
-    return Effects(shared, own, at_mean_covariates)
+    return Effects(shared, own, at_mean_covariates, at_pivots)
 
 
 def level_dim(term: GroupTerm) -> str:

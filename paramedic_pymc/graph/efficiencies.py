@@ -20,7 +20,7 @@ class Efficiencies:
     Attributes
     ----------
     anchors, dominant, minor : vectors
-        Each class of sequenced taxa, less the reference anchor.
+        Each class of sequenced taxa, less the reference.
     typical : scalar
         In the same terms, the efficiency that turns many minor taxa's reads into their total.
     by_batch : matrix or None
@@ -59,7 +59,13 @@ def varying_efficiencies(
     if has_dim("other_anchor"):
         others = pm.Normal("relative_efficiency", -reference, sd, dims="other_anchor")
         anchors = anchors[np.delete(np.arange(layout.n_anchors), layout.reference)].set(others)
-    dominant = sd * standard_normal("dominant_efficiency_z", "dominant") - reference
+    dominant = pt.zeros(0)
+    if has_dim("dominant"):
+        dominant = pm.Normal("dominant_efficiency", -reference, sd, dims="dominant")
+        if layout.reference is None:  # the reference is then a sample of the mean composition
+            shares = layout.dominant_shares
+            reference = -pt.log(shares @ pt.exp(-dominant) + (1 - shares.sum()) * pt.exp(sd**2 / 2))
+            dominant -= reference
     minor = sd * standard_normal("efficiency_z", "minor") - reference
 
     log_e = reference + pt.concatenate([anchors, dominant, minor])

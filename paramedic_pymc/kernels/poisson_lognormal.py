@@ -207,24 +207,32 @@ def log_probability(
     value, by_mean, by_sd = np.empty(count.size), np.empty(kept * width), np.empty(kept * width)
     table = np.ascontiguousarray(splines).ravel()
     work, places, waiting = np.ones(_SIZE), np.empty(_WIDTH, np.int64), 0
+    curve, by_log_sd = np.zeros(_KNOTS), np.zeros(_KNOTS)
     for j in range(height):
         log_sd = math.log(sd[j])
-        tabulated = _LOG_SD[0] <= log_sd <= _LOG_SD[1]
-        row, rows, row_slopes = _weights(log_sd if tabulated else 0.0, _LOG_SD[0])
         shrink = 1.0 / math.sqrt(1.0 + sd[j] * sd[j])
+        lowest, highest = math.inf, -math.inf
+        for i in range(width):
+            lowest, highest = min(lowest, mean[j, i] * shrink), max(highest, mean[j, i] * shrink)
+        lowest, highest = max(lowest, _ZERO[0]), min(highest, _ZERO[1])
+        tabulated = _LOG_SD[0] <= log_sd <= _LOG_SD[1] and lowest <= highest
+        if tabulated:  # the row's zeros share one curve through the table
+            row, rows, row_slopes = _weights(log_sd, _LOG_SD[0])
+            first, last = _weights(lowest, _ZERO[0])[0], _weights(highest, _ZERO[0])[0] + 4
+            for knot in range(first, last):
+                curve[knot] = _along(table, (_KNOTS + row) * _KNOTS + knot, _KNOTS, rows)
+            for knot in range(first, last * gradient):
+                by_log_sd[knot] = _along(table, (_KNOTS + row) * _KNOTS + knot, _KNOTS, row_slopes)
         for i in range(width):
             place, position = np.uint64(j * width + i), mean[j, i] * shrink
-            if count[j, i] == 0.0 and tabulated and _ZERO[0] <= position <= _ZERO[1]:
+            if count[j, i] == 0.0 and tabulated and lowest <= position <= highest:
                 column, columns, column_slopes = _weights(position, _ZERO[0])
-                corner = (_KNOTS + row) * _KNOTS + column
-                value[place] = _spline(table, corner, rows, columns)
+                value[place] = _along(curve, column, 1, columns)
                 if gradient:
-                    slope = _spline(table, corner, rows, column_slopes) * shrink
+                    slope = _along(curve, column, 1, column_slopes) * shrink
                     by_mean[place] = slope
-                    by_sd[place] = (
-                        _spline(table, corner, row_slopes, columns) / sd[j]
-                        - slope * position * sd[j] * shrink
-                    )
+                    by_sd[place] = _along(by_log_sd, column, 1, columns) / sd[j]
+                    by_sd[place] -= slope * position * sd[j] * shrink
                 continue
             work[_COUNT + waiting], work[_MEAN + waiting] = count[j, i], mean[j, i]
             work[_SD + waiting], work[_LOG_OF_SD + waiting] = sd[j], log_sd

@@ -1,0 +1,129 @@
+"""Accuracy of the abundance model on real data, with default settings.
+
+Usage: python benchmarks/abundance_accuracy.py [held_out | untuned | with_totals | invariance | ...]
+"""
+
+import sys
+
+import abundance_data
+import numpy as np
+import pandas as pd
+from measure import measure, report
+
+from paramedic_pymc import HeldOut, ParamedicModel
+
+DEFAULT = {"random_seed": 1, "progressbar": False}
+
+
+def show(label, table):
+    verdict = "NOT all converged" if "warning" in table else "all converged"
+    print(f"{label} ({verdict})\n{table.summary().round(2).to_string(index=False)}", flush=True)
+
+
+def held_out():
+    """Every 22nd vaginal sample, on which the robust model's form was chosen."""
+    show(
+        "vaginal subset", ParamedicModel(**abundance_data.vaginal()).leave_one_assay_out(**DEFAULT)
+    )
+
+
+def untuned():
+    """Other samples of that study, which had no part in any choice."""
+    model = ParamedicModel(**abundance_data.vaginal(first=15))
+    show("other vaginal samples", model.leave_one_assay_out(**DEFAULT))
+
+
+def with_totals():
+    """The subset again with its totals, and then with nothing but its totals."""
+    tables = abundance_data.vaginal(totals=True)
+    model = ParamedicModel(**tables)
+    hidden = model.leave_one_assay_out(**DEFAULT)
+    show("with totals", hidden)
+    fit = ParamedicModel(model.study.reads, totals=tables["totals"]).fit(**DEFAULT)
+    cells = ["sample_id", "taxon"]
+    known = pd.DataFrame(hidden)[[*cells, "observed", "reads", "detected", "prob"]]
+    predicted = fit.qpcr_intervals().merge(fit.concentrations()[[*cells, "naive"]])
+    show("totals only", HeldOut(known.merge(predicted, on=cells)))
+
+
+def invariance():
+    """Changes that should leave well-read concentrations (100 reads or more) as they are."""
+    tables = abundance_data.vaginal()
+    counts, qpcr = tables["counts"], tables["qpcr"]
+    empty = pd.DataFrame(0, counts.index, [f"empty_{k}" for k in range(200)])
+    shuffled = {
+        name: tables[name]
+        .sample(frac=1, random_state=seed)
+        .sample(frac=1, axis=1, random_state=seed)
+        for seed, name in enumerate(("counts", "qpcr"))
+    }
+
+    def log_estimates(changes):
+        table = ParamedicModel(**(tables | changes)).fit(**DEFAULT).concentrations()
+        return np.log(table.set_index(["sample_id", "taxon"])["estimate"])
+
+    base, reads = log_estimates({}), ParamedicModel(**tables).study.reads.stack()
+    for label, changes, factor in (
+        ("qPCR times 1,000", {"qpcr": 1000 * qpcr}, 1000),
+        ("200 empty taxa", {"counts": counts.join(empty)}, 1),
+        ("shuffled", shuffled, 1),
+    ):
+        change = (log_estimates(changes) - base - np.log(factor))[reads.index[reads >= 100]].abs()
+        print(
+            f"{label}: change in log, median {change.median():.3f}, 99th percentile "
+            f"{change.quantile(0.99):.3f}, largest {change.max():.3f}",
+            flush=True,
+        )
+
+
+def flow():
+    """Totals only: the fall of total load in Crohn's disease."""
+    tables = abundance_data.flow_cytometry()
+    with measure() as usage:
+        fit = ParamedicModel(**tables).fit(**DEFAULT)
+    report("flow cytometry", fit, usage)
+    totals = fit.totals().set_index("sample_id")["estimate"]
+    for name, values in (
+        ("estimated", totals),
+        ("measured", tables["totals"][tables["total_column"]]),
+    ):
+        means = np.log(values).groupby(tables["samples"]["Health_status"]).mean()
+        print(f"{name} log fold change of the total: {means['CD'] - means['Healthy']:.2f}")
+
+
+def spike_ins(hidden="R_radiobacter"):
+    """Spike-ins only, one of them hidden: its error, less the mean error, which is its efficiency."""
+    tables = abundance_data.spiked()
+    added = tables["spike_ins"].pop(hidden)
+    taxon = tables["assays"].set_index("assay")["taxon"][hidden]
+    with measure() as usage:
+        fit = ParamedicModel(**tables).fit(**DEFAULT)
+    report("spike-ins", fit, usage)
+    table = fit.concentrations().query("taxon == @taxon").set_index("sample_id")[added > 0]
+    study = fit.builder.study
+    estimates = {"model": table["estimate"], "ratio to both spike-ins": table["naive"]}
+    for spike, amounts in study.spike_ins.items():
+        estimates[f"ratio to {spike}"] = study.reads[taxon] * amounts / study.reads[spike]
+    for name, estimate in estimates.items():
+        print(f"{name}: sd of log error {np.log(estimate / added[added > 0]).std():.3f}")
+
+
+def mock():
+    """A mock community, with its known amounts given as qPCR."""
+    counts, dilutions, published = (
+        abundance_data.table("mb_leopold2020_mock", f"{name}.csv")
+        for name in ("counts", "dilution_factors", "efficiencies")
+    )
+    fit = ParamedicModel(counts, 1 / dilutions.drop(columns="Sym4")).fit(**DEFAULT)
+    table = fit.efficiencies(relative=True).set_index("taxon").join(published["Bhat"], how="right")
+    covered = table["Bhat"].between(table["lower"], table["upper"])
+    print(table[["estimate", "lower", "upper", "Bhat"]].round(2), fit.discordant(), sep="\n")
+    print(
+        f"{covered.sum()} of {len(table)} published efficiencies covered; converged {fit.converged}"
+    )
+
+
+if __name__ == "__main__":
+    checks = ("held_out", "untuned", "with_totals", "invariance", "flow", "spike_ins", "mock")
+    for check in sys.argv[1:] or checks:
+        globals()[check]()

@@ -1,0 +1,113 @@
+"""Speed of the abundance model, beside the literal model in plain PyMC.
+
+Usage: python benchmarks/abundance_speed.py [published | example | vaginal | options | whole] ...
+
+``whole``, the 1,320 vaginal samples, takes many minutes and runs only when named.
+"""
+
+import sys
+import time
+
+import abundance_data
+import arviz as az
+import numpy as np
+import nutpie
+import pymc as pm
+from measure import ess_per_second, measure, report
+
+from paramedic_pymc import ParamedicModel, Priors, simulate
+
+DEFAULT = {"random_seed": 1, "progressbar": False}
+
+
+def timed(label, tables, sampler=None, summarise=False, **options):
+    with measure() as usage:
+        fit = ParamedicModel(**tables, **options).fit(sampler, **DEFAULT)
+        if summarise:
+            fit.concentrations()
+    report(label, fit, usage)
+    return fit
+
+
+def beside_plain_pymc(fit, tables, draws):
+    """Sample the published model as one would write it, and print our speed over its speed."""
+    reads, qpcr = tables["counts"].to_numpy(), tables["qpcr"].to_numpy()
+    n, q = reads.shape
+    with pm.Model() as model:
+        beta_0, log_Sigma = (pm.Normal(name, 0, np.sqrt(50), shape=q) for name in ("b", "s"))
+        log_e = pm.Normal("log_e", 0, pm.InverseGamma("variance", 2, 1) ** 0.5, shape=q)
+        log_mu = pm.Normal("log_mu", beta_0, pm.math.exp(log_Sigma / 2), shape=(n, q))
+        pm.Poisson("V", pm.math.exp(log_mu[:, : qpcr.shape[1]]), observed=qpcr)
+        shares = pm.math.softmax(log_mu + log_e, axis=1)
+        pm.Multinomial("W", reads.sum(axis=1), shares, observed=reads)
+    compiled = nutpie.compile_pymc_model(model)
+    began = time.process_time()
+    trace = nutpie.sample(compiled, draws=draws, tune=draws, chains=4, seed=1, progress_bar=False)
+    seconds, shared = time.process_time() - began, ["b", "s", "log_e", "variance"]
+    ess = min(float(v.min()) for v in az.ess(trace, var_names=shared).data_vars.values())
+    r_hat = max(float(v.max()) for v in az.rhat(trace, var_names=shared).data_vars.values())
+    print(
+        f"  plain PyMC, {draws} draws: {seconds:.0f} s CPU, R-hat {r_hat:.2f}, {ess / seconds:.3f} "
+        f"ESS per CPU second; ours is {ess_per_second(fit) * seconds / ess:,.0f} times that",
+        flush=True,
+    )
+
+
+def published():
+    tables, options = (
+        abundance_data.example(10),
+        {"qpcr_model": "poisson", "priors": Priors.published()},
+    )
+    timed("10 taxa, published", tables, "metropolis", **options)
+    beside_plain_pymc(timed("10 taxa, published", tables, "nuts", **options), tables, 400)
+
+
+def example():
+    tables = abundance_data.example()
+    beside_plain_pymc(timed("433 taxa, Poisson", tables, qpcr_model="poisson"), tables, 40)
+    timed("433 taxa, robust", tables)
+
+
+def vaginal():
+    tables = abundance_data.vaginal(n_others=92)
+    timed("60 vaginal samples, 100 taxa, robust", tables)
+    timed("the same, Poisson", tables | {"qpcr": tables["qpcr"].round()}, qpcr_model="poisson")
+
+
+def options():
+    """Other options by both samplers, and each result, on simulated tables."""
+    for label, simulated, chosen in (
+        (
+            "negative binomial",
+            {"qpcr_model": "negative_binomial"},
+            {"qpcr_model": "negative_binomial"},
+        ),
+        ("two batches", {"n_batches": 2}, {"batch": "batch"}),
+        ("covariate", {"effects": 0.5}, {"formula": "~ case"}),
+        ("robust", {"qpcr_model": "robust"}, {}),
+    ):
+        data = simulate(40, 60, 6, load_sd=1.0, random_seed=5, **simulated)
+        tables = {"counts": data.counts, "qpcr": data.qpcr, "samples": data.samples}
+        for sampler in ("nuts", "metropolis"):
+            fit = timed(f"40 x 60, {label}", tables, sampler, **chosen)
+    for name in (
+        "concentrations",
+        "totals",
+        "qpcr_intervals",
+        "efficiencies",
+        "diagnostics",
+        "predict",
+    ):
+        with measure() as usage:
+            getattr(fit, name)(*([data.counts, None, data.qpcr] if name == "predict" else []))
+        print(f"  {name}: {usage}", flush=True)
+
+
+def whole():
+    tables = abundance_data.vaginal(every=1, n_others=None)
+    timed("1,320 x 365, with concentrations()", tables, summarise=True)
+
+
+if __name__ == "__main__":
+    for check in sys.argv[1:] or ("published", "example", "vaginal", "options"):
+        globals()[check]()
