@@ -12,7 +12,6 @@ import jinja2
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
@@ -25,9 +24,9 @@ MOST_PLOTS = 8  # of one kind
 
 @dataclass(frozen=True)
 class Plot:
-    """A function that draws on axes, what it shows, and the figure's size in inches."""
+    """A function that draws on ``ax``, what it shows, and the figure's size in inches."""
 
-    draw: Callable[[Axes], object]
+    draw: Callable[..., object]
     description: str
     size: tuple[float, float] = (7.5, 3.2)
 
@@ -38,7 +37,7 @@ class Plot:
         with matplotlib.rc_context(style), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(self.size, layout="constrained")
-            self.draw(figure.subplots())
+            self.draw(ax=figure.subplots())
             figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
         return f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"
 

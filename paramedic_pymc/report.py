@@ -23,7 +23,7 @@ def of_fit(fit: "ParamedicFit", tables: Mapping[str, pd.DataFrame], prob: float)
         Section(
             "Totals",
             "The sum of each sample's concentrations, without spike-ins.",
-            [Plot(lambda ax: plots.totals(totals, ax), "Each sample's total with its interval")],
+            [Plot(partial(plots.totals, totals), "Each sample's total with its interval")],
             totals,
             "totals.csv",
         ),
@@ -81,7 +81,7 @@ def of_check(model: "ParamedicModel", held_out: pd.DataFrame, summary: pd.DataFr
         "Each assay was hidden in turn and predicted from the rest. Coverage should be near "
         f"{100 * prob:g}%. RMSE and interval score are in natural logs, and lower is better. Only "
         "values that were detected and have reads are scored.",
-        [Plot(lambda ax: plots.leave_one_assay_out(held_out, ax=ax), "All predictions", (7, 4.6))]
+        [Plot(partial(plots.leave_one_assay_out, held_out), "All predictions", (7, 4.6))]
         if overall["cells"]
         else [],
         summary,

@@ -56,7 +56,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     share groups of options. An error becomes one message and an exit status.
     """
     own = inspect.signature(function).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+    }
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
         for name in own

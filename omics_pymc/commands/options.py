@@ -66,10 +66,12 @@ class Sampling:
         return vars(self) | {"progressbar": not quiet}
 
 
-def check_prob(prob: float) -> None:
-    """Refuse a bad ``--prob`` before the sampling, not after it."""
+def check_prob(prob: float, flag: str = "--prob") -> None:
+    """Refuse a bad probability before the long work, not after it."""
     if not 0 < prob < 1:
-        raise InputError(f"--prob is {prob:g}. Give a probability between 0 and 1, such as 0.95.")
+        raise InputError(
+            f"{flag} is {prob:g}. Give a probability between 0 and 1, not a percentage."
+        )
 
 
 def assignments(items: Iterable[str], flag: str) -> dict[str, str]:

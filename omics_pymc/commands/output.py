@@ -1,6 +1,7 @@
 """The folder of results: written whole or not at all, and never over earlier ones unasked."""
 
 import codecs
+import hashlib
 import os
 import shutil
 import tempfile
@@ -44,6 +45,7 @@ class Output:
     ) -> None:
         self.folder, self.names = destination.out, tuple(names)
         self.overwrite, self.quiet = destination.overwrite, destination.quiet
+        self._parts: Path | None = None
         home = next(p for p in (self.folder, *self.folder.parents) if os.path.lexists(p))
         if not (home.is_dir() and os.access(home, os.W_OK | os.X_OK)):
             raise InputError(f"{str(home)!r} is not a folder that can be written. Change --out.")
@@ -62,6 +64,13 @@ class Output:
 
     def _earlier(self) -> list[Path]:
         return [self.folder / name for name in self.names if os.path.lexists(self.folder / name)]
+
+    def workspace(self, settings: object, inputs: Iterable[Path | None]) -> Path:
+        """Name a folder for finished parts, the same for the same work. `write` removes it."""
+        stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path]
+        digest = hashlib.sha256(repr((settings, stamps)).encode()).hexdigest()[:16]
+        self._parts = self.folder / f".unfinished-{digest}"
+        return self._parts
 
     def write(
         self,
@@ -110,6 +119,8 @@ class Output:
         for path in sorted(draft.iterdir(), key=lambda path: path.name == REPORT):
             path.replace(self.folder / path.name)
         draft.rmdir()
+        if self._parts is not None:
+            shutil.rmtree(self._parts, ignore_errors=True)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

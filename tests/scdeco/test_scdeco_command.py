@@ -182,9 +182,8 @@ def test_a_stopped_screen_resumes(screening, screened, tmp_path, monkeypatch):
 
 def test_chosen_features_on_a_dask_scheduler_with_a_refit(screening, tmp_path):
     chosen = ["--features", "y1,h", "--against", "y2", "--refit", 1, "--sampler", "laplace"]
-    with LocalCluster(
-        processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1"
-    ) as dask:
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(processes=False, n_workers=1, threads_per_worker=1, **loopback) as dask:
         result = run(*screening, *chosen, "--scheduler", dask.scheduler_address, "--out", tmp_path)
         assert dask.scheduler.n_tasks > 0
     refits = pd.read_csv(tmp_path / "refits.csv", index_col="parameter")

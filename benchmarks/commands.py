@@ -1,0 +1,77 @@
+"""Take each real data set from its files to a report by one command, and time the steps.
+
+    python benchmarks/commands.py [NAME ...] [--keep DIR] [-- OPTIONS]
+
+NAME chooses the cases whose names contain it. OPTIONS, such as --draws 100, go to every fit.
+Reading includes checking the tables and setting up the model; writing is the CSV files and the
+saved fit. Drawing the report's plots is timed on its own.
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measure import data_folder
+
+CASES = {
+    "mb_paramedic_example": "paramedic fit counts.csv qpcr.csv",
+    "mb_vandeputte2017_flow": "paramedic fit counts.csv --totals totals.csv "
+    "--total-column cells_per_g_frozen --samples samples.csv "
+    "--formula \"~ T(Health_status, 'Healthy')\"",
+    "mb_staemmler2016_spikein": "paramedic fit counts.csv --spike-ins spikein.csv "
+    "--assays assay_map.csv",
+    "cite_bremsc_pbmc": "scdeco fit counts.csv.gz adt_counts.csv --cells cells.csv "
+    "--features CD3E CD3-TATCCCTTGGGATGG --marginals ZINB NB --depth rna_total --depth adt_total",
+    "meth_angermueller2016_scmt": "scdeco fit expression.csv methylation_rates.csv "
+    "--cells cells.csv --features Esrrb enhancer --marginals ZIGA Beta --correlation '~ culture' "
+    "--dropout '~ culture'",
+    "sc_paul2015_myeloid": "scdeco fit counts.csv.gz --cells cells.csv --features Mpo Elane "
+    "--marginals NB NB --correlation '~ bs(pseudotime1, df=4)'",
+    "sc_tnbc_myeloid_gse266919": "scdeco fit counts.csv.gz --cells cells.csv.gz "
+    "--features C1QB C1QC --marginals NB NB --depth n_counts --correlation \"~ T(Group, 'Pre')\"",
+    "sc_tnbc_myeloid_gse266919 screen": "scdeco screen counts.csv.gz --cells cells.csv.gz "
+    "--depth n_counts --correlation \"~ T(Group, 'Pre')\" --donor Patient",
+    "mb_boshier2020_vaginal": "paramedic fit counts.csv.gz qpcr.csv --assays assay_map.csv",
+}
+OUTCOMES = {0: "done", 3: "NOT converged"}
+
+
+def run(name, out, options):
+    """Run one case and print its line. Return whether it wrote a report."""
+    program, *arguments = shlex.split(CASES[name])
+    start = f"from {program}_pymc.cli import app; app()"
+    command = [sys.executable, "-c", start, *arguments, "--out", out, "--overwrite"]
+    command += options if arguments[0] == "fit" else []
+    began = time.perf_counter()
+    done = subprocess.run(command, cwd=data_folder(name.split()[0]), capture_output=True, text=True)
+    wall = time.perf_counter() - began
+    if done.returncode not in OUTCOMES:
+        print(f"{name}: FAILED\n{done.stderr}", flush=True)
+        return False
+    steps = {step: float(s) for step, s in re.findall(r"^(.+): ([\d.]+) s$", done.stderr, re.M)}
+    reading, writing, drawing = steps["Reading"], steps["Writing"], steps["Drawing the report"]
+    print(
+        f"{name}: {OUTCOMES[done.returncode]} in {wall:.1f} s; reading {reading:.2f} s and writing "
+        f"{writing:.2f} s are {(reading + writing) / wall:.1%}; drawing {drawing:.2f} s is "
+        f"{drawing / wall:.1%}",
+        flush=True,
+    )
+    return (out / "report.html").exists()
+
+
+if __name__ == "__main__":
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--keep", type=Path, help="a folder to leave the results in")
+    given = parser.parse_args(sys.argv[1:split])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (given.keep or Path(scratch)).resolve()
+        chosen = [name for name in CASES if any(part in name for part in given.names)]
+        written = [run(name, folder / name, sys.argv[split + 1 :]) for name in chosen]
+    sys.exit(0 if written and all(written) else 1)
