@@ -97,17 +97,18 @@ def fit(
 ) -> None:
     """Estimate every taxon's concentration in every sample."""
     from omics_pymc.commands.output import FIT, REPORT, Output
-    from paramedic_pymc import differential, report
 
     names = [REPORT, FIT, *(f"{name}.csv" for name in FIT_TABLES)]
     output = Output(destination, names, [*vars(files).values(), settings.assays, groups])
     options.check_prob(prob)
     if qpcr_intervals not in (None, "quantile", "wald"):
         raise InputError(f"--qpcr-intervals is {qpcr_intervals!r}. Give quantile or wald.")
-    null = differential.NULL_INTERVAL if null_interval is None else null_interval
-    if not 0 < null < float("inf"):
-        raise InputError(f"--null-interval is {null:g}. Give a positive log fold change.")
+    if null_interval is not None and not 0 < null_interval < float("inf"):
+        raise InputError(f"--null-interval is {null_interval:g}. Give a positive log fold change.")
     model = settings.read(files, destination.quiet)
+    from paramedic_pymc import differential, report
+
+    null = null_interval or differential.NULL_INTERVAL
     grouping = _grouping(groups, model)
     sides = None if contrast is None else options.settings(contrast)
     if sides is not None:

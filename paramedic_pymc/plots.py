@@ -140,7 +140,7 @@ def effects(result: Result, term: str | None = None, ax: "Axes | None" = None) -
     ax = axes(ax, forest_size(len(rows)))
     ax.axvline(0, color=GREY, linewidth=0.7, linestyle=":")
     forest(ax, rows, rows["q_value"] <= DISCOVERY, (f"q ≤ {DISCOVERY}", f"q > {DISCOVERY}"))
-    first = table.iloc[0]
+    first = table.iloc[0].dropna()
     against = f" against {plain(first['reference'])}" if first.get("reference") else ""
     ax.set_xlabel(f"Natural log fold change{against}")
     title(ax, f"{plain(first['term'])}: {_share(len(rows), len(table), 'surest')}", table)

@@ -24,7 +24,7 @@ def of_fit(fit: "ParamedicFit", tables: Mapping[str, pd.DataFrame], prob: float)
             "Totals",
             "The sum of each sample's concentrations, without spike-ins.",
             [Plot(partial(plots.totals, totals), "Each sample's total with its interval")],
-            totals,
+            tables["totals"],
             "totals.csv",
         ),
     ]
@@ -116,7 +116,9 @@ def _concentrations(table: pd.DataFrame, prob: float) -> Section:
             Plot(partial(plots.concentrations, table, taxon), f"{taxon} in each sample")
             for taxon in shown
         ],
-        table.drop(columns="limit", errors="ignore").sort_values("estimate", ascending=False),
+        table.drop(columns=["qpcr", "limit"], errors="ignore").sort_values(
+            "estimate", ascending=False
+        ),
         "concentrations.csv",
     )
 

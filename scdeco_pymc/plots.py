@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.plotting import (
@@ -217,7 +218,7 @@ def heat_map(
     estimate, q = np.full((2, len(shown), len(shown)), np.nan)
     estimate[i, j] = estimate[j, i] = rows["estimate"]
     q[i, j] = q[j, i] = rows["q_value"]
-    order = hierarchy.leaves_list(hierarchy.linkage(np.nan_to_num(estimate), "average"))
+    order = hierarchy.leaves_list(hierarchy.linkage(pdist(np.nan_to_num(estimate)), "average"))
 
     ax, reach = axes(ax, (7, 6)), rows["estimate"].abs().max()
     colours = colormaps["RdBu_r"].with_extremes(bad="#BBBBBB")

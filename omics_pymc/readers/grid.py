@@ -141,10 +141,21 @@ class Grid:
     def _has_numbers(self, row: np.ndarray) -> bool:
         return bool(self.texts.iloc[row[1:]].str.replace(",", ".").str.fullmatch(NUMBER).any())
 
+    def _looks_grouped(self, cells: np.ndarray) -> bool:
+        """Whether a column has both 35 and 1.200, which no way of writing decimals gives."""
+        bare, padded = (
+            self.texts.str.fullmatch(pattern).to_numpy()[cells].any(axis=0)
+            for pattern in (r"[0-9]{1,3}", r"[1-9][0-9]{0,2}\.[0-9]{2}0")
+        )
+        return bool((bare & padded).any())
+
     def _typed(self, body: np.ndarray, is_id: np.ndarray, declared: np.ndarray) -> pd.DataFrame:
         in_values = np.zeros(len(self.texts), dtype=bool)
-        in_values[body[:, ~(is_id | declared)]] = True
-        texts = _plain_numbers(self.texts, in_values, self.delimiter)
+        cells = body[:, ~(is_id | declared)]
+        in_values[cells] = True
+        # Semicolons suggest a language that groups thousands with points; so may a tabbed file.
+        grouped = self.delimiter == "\t" and self._looks_grouped(cells)
+        texts = _plain_numbers(self.texts, in_values, ";" if grouped else self.delimiter)
         missing = texts.isin(MISSING).to_numpy()
         is_number = texts.str.fullmatch(NUMBER) & ~texts.str.fullmatch(CODE)
         values = pa.array(texts.where(is_number)).cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -150,6 +150,7 @@ def test_where_ids_are_optional_a_first_column_of_data_is_kept(tmp_path, content
         ("t.csv", "id\ta\tb\ns1\t1,234\t5\ns2\t7\t8\n", "'1,234'.*thousands separator"),
         ("t.csv", "id,a,b\ns1,1,2\ns2,1,5,2\ns3,1,2\n", "column 4 has no name.*lines '3'"),
         ("t.csv", "id,g\ns1,a\ns2,b,note\ns3,c\n", "column 3 has no name"),
+        ("t.csv", "id\ta\ns1\t15.000\ns2\t35\n", "'15.000'.*thousands separator"),
         ("t.csv", "id,,b\ns1,1,2\ns2,3,4\n", "column 2 has no name"),
         ("t.csv", "sample_id,a,b\ns1,1,5,2\ns2,3,5,4\n", "column 4 has no name"),
         ("t.csv", 'id,a\ns1,"1\ns2,2\n', "quotation mark"),
