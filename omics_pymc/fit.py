@@ -204,7 +204,25 @@ def interval(draws: ArrayLike, prob: float) -> dict[str, np.ndarray]:
     InputError
         If ``prob`` is not between 0 and 1.
     """
+    tail = (1 - checked_prob(prob)) / 2
+    # NumPy sorts contiguous rows with SIMD, several times faster than np.quantile partitions.
+    ordered = np.array(np.moveaxis(np.asarray(draws), 0, -1), float, order="C")
+    ordered.sort()
+    last = ordered.shape[-1] - 1
+
+    def quantile(share: float) -> np.ndarray:
+        rank, part = divmod(share * last, 1)
+        value = ordered[..., int(rank)]
+        if part:
+            above = ordered[..., int(rank) + 1]
+            value = np.where(value == above, value, (1 - part) * value + part * above)
+        return np.where(np.isnan(ordered[..., last]), np.nan, value)[()]  # NaN sorts last
+
+    return {"estimate": quantile(0.5), "lower": quantile(tail), "upper": quantile(1 - tail)}
+
+
+def checked_prob(prob: float) -> float:
+    """Check that an interval's probability lies between 0 and 1."""
     if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
         raise InputError(f"prob is {prob!r}. Give a probability between 0 and 1, such as 0.95.")
-    quantiles = np.quantile(np.asarray(draws), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
-    return dict(zip(("estimate", "lower", "upper"), quantiles, strict=True))
+    return float(prob)

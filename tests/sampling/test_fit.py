@@ -196,6 +196,16 @@ def test_initial_values_are_used_and_checked(means, monkeypatch):
         means.fit()
 
 
+@pytest.mark.parametrize("shape", [(1, 2), (2,), (40, 3, 2), (101, 4)])
+def test_interval_equals_numpys_quantiles(shape):
+    draws = np.random.default_rng(0).normal(size=shape)
+    if draws.ndim > 1:
+        draws.flat[1] = np.nan
+    before, expected = draws.copy(), np.quantile(draws, [0.5, 0.025, 0.975], axis=0)
+    np.testing.assert_allclose(list(interval(draws, 0.95).values()), expected, rtol=1e-12)
+    np.testing.assert_array_equal(draws, before)
+
+
 def test_interval():
     found = interval(np.arange(101.0)[:, None] * [1, 2], 0.9)
     np.testing.assert_allclose(list(found.values()), [[50, 100], [5, 10], [95, 190]])
