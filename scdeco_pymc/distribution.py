@@ -21,7 +21,7 @@ from scdeco_pymc.marginals import Marginal, as_marginals
 from scdeco_pymc.patterns import without_repeats
 
 # Draws come from whole-array SciPy calls, which lose nothing by running outside numba.
-warnings.filterwarnings("ignore", "Numba will use object mode to run gaussian_copula")
+warnings.filterwarnings("ignore", "Numba will use object mode to run GaussianCopulaRV")
 
 
 class GaussianCopulaRV(RandomVariable):

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
-from omics_pymc import Block, ModelBuilder, Run, Slide
+from omics_pymc import Block, ModelBuilder, Run
 from omics_pymc.errors import InputError
 from omics_pymc.formulas import Design, GroupTerm
 from omics_pymc.tables import Table, label
@@ -34,6 +34,8 @@ from scdeco_pymc.priors import Priors
 from scdeco_pymc.results import CopulaFit
 
 type Pair[T] = T | Sequence[T]
+
+_MOST_FOR_METROPOLIS = 50  # parameters; beyond them a joint proposal is seldom accepted
 
 
 class CopulaModel(ModelBuilder[CopulaFit]):
@@ -181,11 +183,9 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         """Hook: make the variable ``predictor.name``, with the dimension ``predictor.dim``."""
         return normal_coefficients(predictor)
 
-    def group_effects(
-        self, predictor: Predictor, term: GroupTerm, coefficients: TensorVariable
-    ) -> TensorVariable:
+    def group_effects(self, predictor: Predictor, term: GroupTerm) -> TensorVariable:
         """Hook: make the variable ``predictor.effect_name(term)``, with an entry for each level."""
-        return normal_effects(predictor, term, coefficients)
+        return normal_effects(predictor, term)
 
     def alpha(self, margin: Margin) -> TensorVariable:
         """Hook: make the variable ``margin.alpha``."""
@@ -195,11 +195,11 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         return pm.LogNormal(margin.alpha, centre, self.priors.log_alpha_sd)
 
     def linear_predictor(self, predictor: Predictor) -> TensorVariable:
-        """Hook: the predictor of each cell, on the link scale. `CopulaFit.correlation` uses it too."""
+        """Hook: the predictor of each cell, on the link scale. Results are computed with it too."""
         design = predictor.design
         pm.modelcontext(None).add_coord(predictor.dim, design.terms)
         coefficients = self.coefficients(predictor) if design.terms else pt.zeros(0)
-        effects = [self.group_effects(predictor, term, coefficients) for term in design.groups]
+        effects = [self.group_effects(predictor, term) for term in design.groups]
         return predictor.combine(coefficients, effects)
 
     def likelihood(self, observed: np.ndarray, **parameters: Any) -> TensorVariable:
@@ -236,10 +236,6 @@ class CopulaModel(ModelBuilder[CopulaFit]):
             values |= predictor.start()
         return {rv.name: values[rv.name] for rv in model.free_RVs if rv.name in values}
 
-    def moves(self, model: pm.Model) -> Sequence[Block | Slide] | None:
-        """One joint block, started at the Laplace fit."""
-        return None
-
     def published_moves(self, model: pm.Model) -> list[Block]:
         """scDECO's own scheme: one margin at a time, then the correlation.
 
@@ -252,8 +248,10 @@ class CopulaModel(ModelBuilder[CopulaFit]):
 
     def default_sampler(self) -> str:
         """Metropolis while the posterior is close to normal, and otherwise NUTS."""
-        grouped = any(predictor.design.groups for predictor in self.predictors)
-        return "nuts" if grouped else "metropolis"
+        designs = [predictor.design for predictor in self.predictors]
+        size = 2 + sum(len(design.terms) for design in designs)
+        grouped = any(design.groups for design in designs)
+        return "nuts" if grouped or size > _MOST_FOR_METROPOLIS else "metropolis"
 
     def nuts_options(self) -> dict[str, Any]:
         """A low-rank mass matrix, as coefficients are correlated."""

@@ -124,33 +124,21 @@ def normal_coefficients(predictor: Predictor) -> TensorVariable:
     return pm.Deterministic(name, pt.dot(scaling, scaled), dims=predictor.dim)
 
 
-def normal_effects(
-    predictor: Predictor, term: GroupTerm, coefficients: TensorVariable
-) -> TensorVariable:
+def normal_effects(predictor: Predictor, term: GroupTerm) -> TensorVariable:
     """Group effects ``N(0, sd**2)``, with a half-normal prior on `sd`.
 
     A group with many cells samples best centred, and one with few best non-centred. So each effect
-    is measured from the mean, and in the standard deviation, that a normal likelihood of about the
-    right width would give it. That changes the coordinates, not the model.
+    is sampled in units of about its posterior width given `sd`, which does not change the model.
     """
     name, dim = predictor.effect_name(term), _plain(f"{term.factor}_level")
     pm.modelcontext(None).add_coord(dim, term.levels)
     indicator = np.isin(term.values, (0, 1)).all()
     unit = 1.0 if indicator or not predictor.standardise else np.sqrt(np.mean(term.values**2))
     sd = pm.HalfNormal(f"{name}_sd", predictor.group_sd / unit)
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(term.index, predictor.information * term.values * values)
-
-    information = total(term.values)
-    precision = sd**-2 + information
-    centre = 0.0
-    if predictor.design.terms:
-        overlap = np.column_stack([total(column) for column in predictor.design.matrix.T])
-        centre = pt.dot(overlap, predictor.constant(predictor.level) - coefficients) / precision
-    width = precision**-0.5
-    standard = pm.Normal(f"{name}_standard", -centre / width, sd / width, dims=dim)
-    return pm.Deterministic(name, centre + width * standard, dims=dim)
+    information = predictor.information * np.bincount(term.index, term.values**2)
+    shrinkage = pt.sqrt(1 + sd**2 * information)
+    standard = pm.Normal(f"{name}_standard", 0, shrinkage, dims=dim)
+    return pm.Deterministic(name, standard * sd / shrinkage, dims=dim)
 
 
 def _plain(name: str) -> str:

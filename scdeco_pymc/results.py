@@ -1,5 +1,6 @@
 """`CopulaFit`: the tables that a fitted copula gives."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -124,13 +125,19 @@ class CopulaFit(Fit):
 
     def posterior_predictive(self, draws: int = 400, random_seed: int | None = None) -> xr.DataTree:
         """About `draws` of the posterior with replicated data, for ``az.plot_ppc_dist`` and kin."""
-        return pm.sample_posterior_predictive(
-            self._thinned(draws),
-            self.builder.build(),
-            extend_inferencedata=True,
-            random_seed=self.run.seed if random_seed is None else random_seed,
-            progressbar=False,
-        )
+        log = logging.getLogger("pymc.sampling.forward")  # it announces what it samples
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            return pm.sample_posterior_predictive(
+                self._thinned(draws),
+                self.builder.build(),
+                extend_inferencedata=True,
+                random_seed=self.run.seed if random_seed is None else random_seed,
+                progressbar=False,
+                compile_kwargs={"mode": "FAST_COMPILE"},  # the work is in whole-array calls
+            )
+        finally:
+            log.disabled = was_disabled
 
     def log_likelihood(self, draws: int = 2000) -> xr.DataTree:
         """About `draws` of the posterior with each cell's log-likelihood, for ``az.loo``."""

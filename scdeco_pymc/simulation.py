@@ -35,7 +35,7 @@ def simulate(
     random_seed: int | np.random.Generator | None = None,
     **truth: ArrayLike,
 ) -> pd.DataFrame:
-    """Draw the features ``y1`` and ``y2`` from known coefficients. The defaults are scDECO's vignette.
+    """Draw features ``y1`` and ``y2`` from known coefficients; by default, scDECO's vignette.
 
     Parameters
     ----------

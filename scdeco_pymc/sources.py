@@ -98,7 +98,8 @@ class MatrixSource(Source):
                 values = other.take(names).to_numpy()
                 if (values >= 0).all() and (values % 1 == 0).all():
                     return f"They look normalised. Pass layer={layer!r}, which holds counts."
-        return f"They look normalised, and no layer holds counts. {super().remedy_for_fractions(names)}"
+        otherwise = super().remedy_for_fractions(names)
+        return f"They look normalised, and no layer holds counts. {otherwise}"
 
 
 def cell_ids(index: pd.Index, name: str) -> pd.Index:

@@ -24,7 +24,7 @@ _PRIORS = Priors()
 
 
 class Features(NamedTuple):
-    """Values (feature, cell), in a study's order of cells, with the family and offset they share."""
+    """Values (feature, cell), in a study's order of cells, with their family and offset."""
 
     values: sparse.csr_array
     marginal: Marginal

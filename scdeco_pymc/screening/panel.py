@@ -74,7 +74,8 @@ class Panel:
             )
         if first is None or second is None:
             everything = _all_features(dataset, covariates)
-            rest = [name for name in everything if name not in set(first or second or ())]
+            chosen = set(first or second or ())
+            rest = [name for name in everything if name not in chosen]
             first, second = first or rest, second or rest
         names = pd.Index(list(dict.fromkeys(first + second)), dtype="str")
         sides = names.isin(first), names.isin(second)
@@ -103,7 +104,7 @@ class Panel:
         return self.first if self.first.sum() <= self.second.sum() else self.second
 
     def blocks(self, cells: pd.DataFrame, order: np.ndarray, name: str) -> Iterator[Block]:
-        """Read and check the features of `cells`, in their `order`; those of the narrow side first."""
+        """Read and check the features of `cells`, in their `order`, the narrow side first."""
         groups: dict[tuple[bool, Kind], list[int]] = {}
         narrow = self.narrow
         for k in np.argsort(~narrow, kind="stable"):

@@ -84,7 +84,8 @@ def screen(
         A row for each pair and term but the intercept (which is tested in ``"~ 1"``):
         ``feature1``, ``feature2``, ``term``; tau's ``estimate`` and ``se``; ``p_value``;
         ``q_value``, by Benjamini and Hochberg within each term; ``status``, which is ``"ok"`` or
-        says why the numbers are missing; and ``rho``, the correlation in an average cell.
+        says why the numbers are missing; ``rho``, the correlation in an average cell; and the
+        term's ``reference`` level.
 
     Raises
     ------
@@ -178,5 +179,6 @@ def _results(rows: pd.DataFrame, study: Study, panel: Panel) -> pd.DataFrame:
             "q_value": q_value,
             "status": pd.Index([status.text for status in Status]).take(rows["status"]),
             "rho": rows["rho"].where(sound),
+            "reference": pd.Index(study.references, dtype="str").take(rows["term"]),
         }
     )

@@ -44,7 +44,8 @@ class Study:
     chunks : list of Chunk
     designs : dict of ndarray (cell, term)
         Standardised covariates of ``"correlation"``, ``"mean"`` and ``"dropout"``.
-    terms : tuple of str
+    terms, references : tuple of str
+        The correlation's terms, and the level that each is compared with.
     scale : ndarray
         What each of the correlation's covariates was divided by.
     within : ndarray of bool
@@ -57,6 +58,7 @@ class Study:
     chunks: list[Chunk]
     designs: dict[str, np.ndarray]
     terms: tuple[str, ...]
+    references: tuple[str, ...]
     scale: np.ndarray
     within: np.ndarray
 
@@ -106,6 +108,7 @@ class Study:
             _chunks(x, donors, samples),
             scaled,
             design.terms,
+            design.term_references,
             design.scale,
             within=varying >= max(3, len(donors) / 2),
         )

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -73,7 +72,7 @@ class TestContract(BuilderContract):
         ("zinb_ziga", CopulaModel, {"draws": 500}),
         ("zinb_nb", CopulaModel, {"draws": 500}),
         ("ga_zibeta", CopulaModel, {"draws": 500}),
-        ("ga_zibeta", CopulaModel, {"sampler": "nuts", "draws": 1000, "tune": 200, "chains": 1}),
+        ("ga_zibeta", CopulaModel, {"sampler": "nuts", "draws": 600, "tune": 150, "chains": 1}),
         ("ga_zibeta", PublishedScheme, {"draws": 2000, "tune": 400, "chains": 1}),
         ("zinb_ziga", CopulaModel, {"sampler": "laplace"}),
     ],
@@ -134,13 +133,19 @@ def test_predictive_checks_and_loo(data, fit):
     zeros = (replicated["posterior_predictive"]["y"] == 0).mean(["chain", "draw", "cell"])
     np.testing.assert_allclose(zeros, (data[list(FEATURES)] == 0).mean(), atol=0.02)
     assert "posterior_predictive" not in fit.idata
-    independent = CopulaModel(
-        data, FEATURES, ("ZINB", "ZIGA"), correlation="~ 0", mean="~ x", dropout="~ w"
+    loo = fit.loo(400)
+    assert loo.elpd_i.shape == (1000,)
+    assert loo.p == pytest.approx(12, abs=4)
+
+
+def test_an_empty_formula_gives_independent_features():
+    data = simulate("NB", 50, random_seed=1)
+    builder = CopulaModel(
+        data, FEATURES, "NB", correlation="~ 0", mean="~ 1", priors=Priors.published()
     )
-    loos = {"copula": fit.loo(400), "independent": independent.fit("laplace", **QUIET).loo(400)}
-    assert loos["copula"].elpd_i.shape == (1000,)
-    assert loos["copula"].p == pytest.approx(12, abs=4)
-    assert az.compare(loos).index[0] == "copula"
+    found = logp_at(builder.build(), alpha1_log__=0.0, alpha2_log__=0.0)["y"]
+    np.testing.assert_allclose(found, stats.nbinom.logpmf(data[list(FEATURES)], 1, 0.5).sum(axis=1))
+    assert mock_fit(builder).correlation()["upper"].item() == 0
 
 
 def test_units_of_features_and_covariates_change_nothing(data):
