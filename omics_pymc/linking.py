@@ -6,19 +6,26 @@ has four or five callers above it, so a large one is compiled that many times fo
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import llvmlite.binding
 import numba
+import numpy as np
 from numba.extending import intrinsic
 from pytensor.graph import Variable
 
 
 def compile_for(kernel: Any, inputs: Sequence[Variable]) -> Any:
     """Compile ``kernel(gradient, *inputs)`` once for all arrays, whatever their layout."""
+    return _compiled(kernel, tuple((v.dtype, v.ndim) for v in inputs))
+
+
+@cache
+def _compiled(kernel: Any, inputs: tuple[tuple[str, int], ...]) -> Any:
     arrays = (
-        numba.types.Array(numba.from_dtype(v.type.numpy_dtype), v.ndim, "A", readonly=True)
-        for v in inputs
+        numba.types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "A", readonly=True)
+        for dtype, ndim in inputs
     )
     signature = (numba.boolean, *arrays)
     kernel.compile(signature)

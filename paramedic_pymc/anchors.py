@@ -124,8 +124,8 @@ def added_amounts(spike_ins: pd.DataFrame, sample_ids: pd.Index, notes: list[str
     added = spike_ins.where(spike_ins > 0).reindex(sample_ids)
     if len(lacking := sample_ids[added.isna().any(axis=1)]):
         notes.append(
-            f"In {len(lacking)} samples a spike-in has no amount, or 0, so its reads there are "
-            f"not used: {listing(lacking)}."
+            "A spike-in's reads are not used where its amount is missing or 0, in these samples "
+            f"({len(lacking)}): {listing(lacking)}."
         )
     return added
 
@@ -159,14 +159,14 @@ def usable_totals(measured: pd.Series, depth: pd.Series, notes: list[str]) -> pd
 def describe(qpcr: pd.DataFrame, found: pd.Series, sample_ids: pd.Index) -> list[str]:
     """Say which values are censored, and which samples have no qPCR."""
     notes = [
-        f"{count} qPCR values of {taxon!r} are at or below its detection limit of "
-        f"{found[taxon]:.6g}, and count as censored."
+        f"qPCR values of {taxon!r} at or below its detection limit of {found[taxon]:.6g} ({count}) "
+        "are censored."
         for taxon, count in (qpcr <= found).sum().items()
         if count and found[taxon] > 0
     ]
     unmeasured = sample_ids.difference(qpcr.dropna(how="all").index)
     if len(qpcr.columns) and len(unmeasured):
-        notes.append(f"{len(unmeasured)} samples have no qPCR: {listing(unmeasured)}.")
+        notes.append(f"Samples without qPCR ({len(unmeasured)}): {listing(unmeasured)}.")
     return notes
 
 

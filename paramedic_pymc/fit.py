@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import special
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.fit import Fit, interval
+from omics_pymc.fit import Fit, checked_prob, interval
 from omics_pymc.tables import Table, labels
 from paramedic_pymc import differential, new_samples, predictive
 from paramedic_pymc.inputs import Tables, prepare
@@ -262,8 +262,10 @@ def _group_names(
 
 
 def _wald(draws: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-    interval([0.0], prob)  # checks prob
-    mean, margin = draws.mean(axis=0), special.ndtri((1 + prob) / 2) * draws.std(axis=0)
+    mean, margin = (
+        draws.mean(axis=0),
+        special.ndtri((1 + checked_prob(prob)) / 2) * draws.std(axis=0),
+    )
     return {"estimate": mean, "lower": np.maximum(mean - margin, 0.0), "upper": mean + margin}
 
 

@@ -169,7 +169,7 @@ def _order_runs(reads: pd.DataFrame, min_depth: float, notes: list[str]) -> np.n
     if len(dropped := runs["id"][shallow].unique()):
         names = listing(dropped, len(dropped))
         notes.append(
-            f"Dropped {len(dropped)} samples with fewer than {min_depth:g} reads: {names}."
+            f"Samples with fewer than {min_depth:g} reads ({len(dropped)}) are dropped: {names}."
         )
     runs = runs[~shallow]
     deepest = runs.groupby("id", sort=False)["depth"].idxmax().to_numpy()

@@ -229,8 +229,8 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
             "Data": f"{len(study.sample_ids):,} samples, {len(study.taxa):,} taxa",
             "Anchors": ", ".join(f"{count:,} {kind}" for kind, count in anchors.items() if count),
             "Formula": self.options.formula,
-            "qPCR model": repr(self.qpcr_model),
-            "Priors": repr(self.priors),
+            "qPCR model": _in_words(self.qpcr_model),
+            "Priors": _in_words(self.priors),
             "Efficiencies": "vary between taxa" if self.efficiency else "are all equal",
             "Batches": "none" if study.batches is None else listing(study.batches.categories, 12),
         }
@@ -276,3 +276,10 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
             "efficiency": self.efficiency,
         }
         return self.tables.as_arguments() | asdict(self.options) | chosen
+
+
+def _in_words(settings: Priors | QpcrModel) -> str:
+    values = (
+        f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in vars(settings).items()
+    )
+    return ", ".join([type(settings).__name__, *values])

@@ -11,9 +11,6 @@ import xarray as xr
 from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.recovery import Recovery
 
-# NumPy draws no Poisson count above 9e18. Past this mean, only the relative error is drawn.
-_LARGEST_MEAN = 1e15
-
 
 class Assay:
     """Draws what qPCR would report for every taxon of a sample, from the model's distribution."""
@@ -42,12 +39,11 @@ class Assay:
     def __call__(self, sample: int, log_mu: np.ndarray) -> np.ndarray:
         """Readings per extract, draw by taxon."""
         mu = np.exp(log_mu - self._log_conversion[sample])
-        excess = np.maximum(mu / _LARGEST_MEAN, 1.0)
         own = [(p[:, sample] if p.ndim > 1 else p)[:, None] for p in self._parameters]
         with self._lock, np.errstate(divide="ignore"):
             for stream, generator in enumerate(self._generators):
                 generator.set_value(np.random.default_rng([self._seed, 4, sample, stream]))
-            readings = self._draw(mu / excess, *own) * excess
+            readings = self._draw(mu, *own)
         return np.where(readings <= self._limit, self._reported, readings)
 
 

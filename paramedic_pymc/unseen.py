@@ -33,7 +33,7 @@ def describe(study: Study, layout: Layout) -> tuple[str, ...]:
     if not len(names := taxa(study, layout)):
         return ()
     return (
-        f"{len(names)} taxa have no reads. They inform nothing, and only the upper ends of their "
+        f"Taxa with no reads ({len(names)}) inform nothing, and only the upper ends of their "
         f"intervals come from the data: {listing(names)}.",
     )
 

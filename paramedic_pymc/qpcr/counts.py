@@ -1,6 +1,7 @@
 """The published qPCR models, which take copy numbers as counts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from paramedic_pymc.ops import NegativeBinomialCell, log_poisson_lognormal
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State
 from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered
+
+_LARGEST_MEAN = 1e15
 
 
 class _CountQpcr(QpcrModel):
@@ -33,7 +36,7 @@ class PoissonQpcr(_CountQpcr):
     """``V ~ Poisson(mu)``."""
 
     def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return pm.Poisson.dist(mu)
+        return _of_any_size(pm.Poisson, mu)
 
     def integrate(
         self, cells: Cells, measurements: Measurements, parameters: Parameters
@@ -42,7 +45,7 @@ class PoissonQpcr(_CountQpcr):
         copies = measurements.per_cell(measurements.value)
         log_replicates = np.log(measurements.per_cell(1.0))
         log_odds = cells.log_rate - log_replicates
-        log_exposure = log_replicates + pt.softplus(log_odds)
+        log_exposure = pt.logaddexp(log_replicates, cells.log_rate)
         count, mean = copies + cells.reads, cells.mean + log_exposure
         arrangements = (
             special.gammaln(count + 1)
@@ -70,7 +73,7 @@ class NegativeBinomialQpcr(_CountQpcr):
         return {"phi": pm.Gamma("phi", priors.alpha_phi, priors.beta_phi, dims="sample_id")}
 
     def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return pm.NegativeBinomial.dist(mu=mu, alpha=parameters["phi"])
+        return _of_any_size(pm.NegativeBinomial, mu, parameters["phi"])
 
     def integrate(
         self, cells: Cells, measurements: Measurements, parameters: Parameters
@@ -92,6 +95,22 @@ class NegativeBinomialQpcr(_CountQpcr):
         arguments = (state[name] for name in ("count", "mean", "sd", "edge", "shape", "copies"))
         log_mu = conditional.logistic(rng, *arguments) - state["log_rate"]
         return Recovered(log_mu, log_mu)
+
+
+def _of_any_size(family: Any, mu: TensorVariable, *others: TensorVariable) -> TensorVariable:
+    """A count distribution that draws floats, as wide priors reach means that no integer holds.
+
+    Past ``_LARGEST_MEAN`` a draw is made there and scaled up, which keeps its relative error.
+    """
+
+    def draw(mu: TensorVariable, *rest: TensorVariable) -> TensorVariable:
+        count = family.dist(pt.minimum(mu, _LARGEST_MEAN), *rest[:-1], size=rest[-1])
+        return count * pt.maximum(mu / _LARGEST_MEAN, 1.0)
+
+    def logp(value: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
+        return pm.logp(family.dist(*parameters), value)
+
+    return pm.CustomDist.dist(mu, *others, dist=draw, logp=logp)
 
 
 def _log_binomial(copies: np.ndarray, phi: TensorVariable) -> TensorVariable:

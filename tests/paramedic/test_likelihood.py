@@ -21,7 +21,7 @@ TWO_RUNS = pd.DataFrame(
     {"a": [4, 1], "b": [0, 1], "c": [0, 0], "d": [1, 2], "spike": [1, 0], "plate": ["x", "y"]},
     ID.repeat(2),
 )
-REPLICATES = pd.DataFrame({"a": [9, 6], "b": [4, 2], "c": [1, 0]}, ID.repeat(2))
+REPLICATES = pd.DataFrame({"a": [7, 5], "b": [4, 2], "c": [2, 0]}, ID.repeat(2))
 ROBUST = {"qpcr_model": RobustQpcr(error=0.4, discordance=0.2), "detection_limit": 2.5}
 CASES = {
     "poisson replicates": {"qpcr_model": PoissonQpcr()},
@@ -64,7 +64,7 @@ def parameter_values(model, seed):
     return values, {d.name: value[0] for d, value in zip(model.deterministics, found, strict=True)}
 
 
-def written_out(builder, free, named, n=400_000):
+def written_out(builder, free, named, n=600_000):
     """Prior draws of the log concentrations, and the log likelihood of each."""
     rng, study, taxa = np.random.default_rng(0), builder.study, builder.layout.taxa
     mean = named["beta_0"] + named["sigma_level"] * rng.normal(size=(n, 1))
@@ -97,11 +97,11 @@ def written_out(builder, free, named, n=400_000):
     return log_mu, logp
 
 
-def collapsed(model, free, n=6000):
+def collapsed(model, free, n=3000):
     """Importance draws of the per-sample variables, and the log weight of each."""
     names = [name for name in LOCAL if name in free]
     points = stats.qmc.Halton(len(names), rng=0).random(n)
-    proposal = stats.norm(0, 1.2)
+    proposal = stats.t(6, 0, 0.8)
     draws = proposal.ppf(points)
     values = free | {name: draws[:, [k]] for k, name in enumerate(names)}
     level = model["apparent_level"]
