@@ -56,7 +56,7 @@ _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(10))
 def _erfcx_series() -> tuple[float, ...]:
     """Interpolate ``(x + 4) erfcx(x)``, which is smooth in ``u = (x - 4) / (x + 4)``."""
 
-    def scaled(u: np.ndarray) -> np.ndarray:
+    def scaled(u: Any) -> Any:
         x = 4 * (1 + u) / (1 - u)
         return (x + 4) * special.erfcx(x)
 

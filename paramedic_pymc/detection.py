@@ -45,7 +45,7 @@ def stated_floors(qpcr: pd.DataFrame, detection_limit: DetectionLimit) -> pd.Ser
     else:
         floors = dict.fromkeys(qpcr.columns, detection_limit)
     for limit in floors.values():
-        if not (limit is None or (isinstance(limit, Real) and 0 <= limit < math.inf)):
+        if not (limit is None or (isinstance(limit, Real) and 0 <= float(limit) < math.inf)):
             raise InputError(
                 f"detection_limit has the value {limit!r}. Give 'auto', None, a number that is "
                 "not negative, or a dict from assays to such numbers."

@@ -127,7 +127,8 @@ class ParamedicFit(Fit):
         study = self.builder.study
         anchors = study.detected.columns[study.detected.notna().any()]
         if relative:
-            e = e / np.exp(np.log(e.sel(taxon=anchors) if len(anchors) else e).mean("taxon"))
+            measured = e.sel(taxon=anchors) if len(anchors) else e
+            e = e / np.exp(xr.ufuncs.log(measured).mean("taxon"))
         e = e.transpose("chain", "draw", "taxon", ...)
         cells = pd.MultiIndex.from_product([labels(e.indexes[dim]) for dim in e.dims[2:]])
         table = cells.to_frame(index=False, name=list(e.dims[2:]))

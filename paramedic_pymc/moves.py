@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 
 from omics_pymc.metropolis.moves import Block, Slide
@@ -78,7 +79,11 @@ def _scale_slides(layout: Layout) -> Iterator[Move]:
     yield Slide({"apparent_level": -1, "abundance": 1, "beta_0_centre": 1}, repeat=2)
     # The reference anchor becomes less efficient than all the others.
     others = {"reference_efficiency": -1, "reads_per_copy": -1, "dominant_efficiency": 1}
-    same_reads = {"apparent_level": -1, "abundance": unassayed, "beta_0_centre": [0, 1]}
+    same_reads: dict[str, ArrayLike] = {
+        "apparent_level": -1,
+        "abundance": unassayed,
+        "beta_0_centre": [0, 1],
+    }
     yield Slide({"relative_efficiency": 1, **others, **same_reads}, every=2)
     if layout.n_dominant:
         yield Slide({"efficiency_variance": 2}, {"dominant_efficiency": 1})

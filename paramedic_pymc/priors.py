@@ -52,7 +52,7 @@ class Priors:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if not (isinstance(value, Real) and 0 < value < math.inf):
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 naive = field.name in ("alpha_sigma", "kappa_sigma")
                 hint = " For the efficiency-naive model, pass efficiency=False." if naive else ""
                 raise InputError(f"{field.name} is {value!r}. Give a positive number.{hint}")

@@ -5,7 +5,7 @@ distribution. Samples are worked through in chunks, so memory does not grow with
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -60,11 +60,11 @@ class Recovery:
         self._reads = study.sample_reads[layout.taxa.append(self._unseen)].to_numpy()
 
     def each_sample[T](
-        self, summarise: Callable[[int, Recovered], T], samples: Sequence[int] | None = None
+        self, summarise: Callable[[int, Recovered], T], samples: np.ndarray | None = None
     ) -> list[T]:
         """Call ``summarise`` with each sample's position and its draws, as draw by taxon."""
         study = self.builder.study
-        positions = np.arange(len(study.sample_ids)) if samples is None else np.asarray(samples)
+        positions = np.arange(len(study.sample_ids)) if samples is None else samples
         self._measured, self._spreads, self._twins  # noqa: B018 - once, before the threads start
 
         def work(sample: int, first: np.ndarray, second: np.ndarray) -> T:

@@ -67,7 +67,8 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
         logp = log_poisson_lognormal(reads[n_anchors:], expected, spreads.total[n_assayed:])
         pm.Potential("unassayed_cells", logp, dims=("unassayed", "sample_id"))
 
-    logps, state = [], {}
+    logps = []
+    state: dict[str, TensorVariable] = {}
     if n_spiked:
         amounts = study.spike_ins.reindex(columns=layout.spike_ins).to_numpy().T
         taxon, sample = np.nonzero(~np.isnan(amounts))
@@ -89,7 +90,8 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
         unmeasured = np.ones(assayed_reads.shape, bool)
         unmeasured[at] = False
         if unmeasured.any():
-            taxon, sample = at = np.nonzero(unmeasured)
+            taxon, sample = np.nonzero(unmeasured)
+            at = taxon, sample
             expected = (mean + assayed_rate)[at]
             logps.append(log_poisson_lognormal(assayed_reads[at], expected, spreads.total[taxon]))
     if logps:

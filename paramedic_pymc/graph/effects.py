@@ -52,10 +52,10 @@ def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
         pm.Deterministic("beta_1", slopes, dims=("taxon", "term"))
         at_pivots = (own_slopes * layout.pivots).sum(axis=1)
         at_mean_covariates = slopes @ design.centre[1:]
-    for term, known, scale in zip(
+    for term, known, unit in zip(
         design.groups, layout.group_levels, layout.group_scales, strict=True
     ):
-        name, values = group_name(term), term.values / scale
+        name, values = group_name(term), term.values / unit
         centre = pm.Normal(f"{name}_log_sd_centre", -0.5, 1.0)
         log_sd = pm.Normal(f"{name}_log_sd", centre, 0.5, dims="taxon")
         by_taxon = _by_level(f"{name}_own", pt.exp(log_sd)[:, None], ("taxon",), term, known)

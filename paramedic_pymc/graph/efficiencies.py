@@ -56,7 +56,7 @@ def varying_efficiencies(
     reference, anchors = pt.zeros(()), pt.zeros(layout.n_anchors)
     if layout.reference is not None:
         reference = pm.Normal("reference_efficiency", 0.0, sd)
-    if has_dim("other_anchor"):
+    if layout.reference is not None and has_dim("other_anchor"):
         others = pm.Normal("relative_efficiency", -reference, sd, dims="other_anchor")
         anchors = anchors[np.delete(np.arange(layout.n_anchors), layout.reference)].set(others)
     dominant = pt.zeros(0)
@@ -69,7 +69,8 @@ def varying_efficiencies(
     minor = sd * standard_normal("efficiency_z", "minor") - reference
 
     log_e = reference + pt.concatenate([anchors, dominant, minor])
-    by_batch, dims, n_spiked = None, (), len(layout.spike_ins)
+    by_batch, n_spiked = None, len(layout.spike_ins)
+    dims = ("batch",) if n_batches else ()
     if n_batches:
         by_batch = pt.zeros((len(layout.sequenced), 1))
         if n_batches > 1:
@@ -81,7 +82,7 @@ def varying_efficiencies(
             "xi_z", "sequenced"
         )
         pm.Deterministic("xi", pt.exp(log_xi[n_spiked:]), dims="taxon")
-        log_e, dims = log_e[:, None] + by_batch, ("batch",)
+        log_e = log_e[:, None] + by_batch
     pm.Deterministic("e", pt.exp(log_e[n_spiked:]), dims=("taxon", *dims))
     if n_spiked:
         pm.Deterministic("e_spike_in", pt.exp(log_e[:n_spiked]), dims=("spike_in", *dims))

@@ -88,6 +88,6 @@ def log_probability(
             results[0][i] -= math.lgamma(count[i] + 1.0)
     exact = quadrature.probit(count[rest], mean[rest], sd[rest], edge[rest], shape[rest])
     for part in range(len(results)):
-        for k, i in enumerate(rest):
-            results[part][i] = exact[part][k]
+        for k in range(len(rest)):
+            results[part][rest[k]] = exact[part][k]
     return results

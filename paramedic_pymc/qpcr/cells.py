@@ -1,7 +1,7 @@
 """The arguments of a qPCR model: measurements, and the cells that they belong to."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pytensor.tensor import TensorVariable
@@ -60,7 +60,7 @@ class Cells(NamedTuple):
     mean: TensorVariable
     sd: TensorVariable
     log_rate: TensorVariable
-    scatter: TensorVariable | None
+    scatter: Any  # a tensor, or None in a model without scatter
 
 
 class Integral(NamedTuple):
