@@ -1,4 +1,4 @@
-"""Calibration and power of screen(). Arguments choose among: swaps, levels, power, agreement."""
+"""Calibration and power of screen(). Arguments: swaps, arms, levels, power or agreement."""
 
 import sys
 
@@ -30,6 +30,14 @@ def swaps():
         return cells.assign(Group=np.where(post, "Post", "Pre"))
 
     report_null("TNBC, labels swapped", (screen(counts, swapped(), **OPTIONS) for _ in range(RUNS)))
+
+
+def arms():
+    counts, cells = tnbc()
+    patient, rng = pd.factorize(cells["Patient"])[0], np.random.default_rng(0)
+    options = OPTIONS | {"correlation": "~ arm", "mean": "~ Group"}
+    assigned = (cells.assign(arm=(rng.permutation(8) % 2)[patient]) for _ in range(RUNS))
+    report_null("TNBC, patients in random arms", (screen(counts, t, **options) for t in assigned))
 
 
 def levels():
@@ -91,6 +99,6 @@ def agreement():
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (swaps, levels, power, agreement)}
+    checks = {check.__name__: check for check in (swaps, arms, levels, power, agreement)}
     for name in sys.argv[1:] or checks:
         checks[name]()

@@ -57,7 +57,9 @@ class Priors:
             if field.name == "standardise" or (optional and value is None):
                 continue
             signed = field.name in ("mean_centre", "dropout_centre")
-            if not (isinstance(value, Real) and math.isfinite(value) and (signed or value > 0)):
+            if not (
+                isinstance(value, Real) and math.isfinite(value) and (signed or float(value) > 0)
+            ):
                 kind = "finite" if signed else "positive"
                 raise InputError(f"Priors.{field.name} is {value!r}. Give a {kind} number.")
 

@@ -102,7 +102,7 @@ class CopulaFit(Fit):
         """Draws of rho for each row of `new_data`, with dims ``(chain, draw, row)``."""
         table = self._covariates(new_data, "new_data")
         posterior = self.idata["posterior"]
-        coords = {"chain": posterior["chain"].values, "draw": posterior["draw"].values}
+        coords = {"chain": posterior["chain"].to_numpy(), "draw": posterior["draw"].to_numpy()}
         draws = self._rho(table, "new_data").reshape(*map(len, coords.values()), len(table))
         return xr.DataArray(draws, coords | {"row": table.index.to_numpy()}, name="rho")
 

@@ -17,8 +17,14 @@ from scdeco_pymc.margin import COEFFICIENTS
 from scdeco_pymc.marginals import Marginal, as_marginals, pair
 
 #: The true values of scDECO's vignette, and those that suit a mean on the logit scale.
-_VIGNETTE = {"beta1": (1, 0.5), "beta2": (1, 1), "alpha1": 7, "alpha2": 3, "tau": (-0.2, 0.3)}
-_RATES = {"beta": (-0.3, 0.5), "alpha": 8}
+_VIGNETTE: dict[str, ArrayLike] = {
+    "beta1": (1, 0.5),
+    "beta2": (1, 1),
+    "alpha1": 7,
+    "alpha2": 3,
+    "tau": (-0.2, 0.3),
+}
+_RATES: dict[str, ArrayLike] = {"beta": (-0.3, 0.5), "alpha": 8}
 _SHARE = (-2, 0.8)
 
 

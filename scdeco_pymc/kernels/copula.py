@@ -125,9 +125,9 @@ def log_copula(cells: np.ndarray, gradient: bool) -> np.ndarray:
     for i in range(n):
         limit = _POINT_WIDTH**2 * (1.0 - cells[4, i] ** 2)
         first, second = (cells[1, i] - cells[0, i]) ** 2, (cells[3, i] - cells[2, i]) ** 2
-        kind = np.uint64((first > limit) + 2 * (second > limit))
-        places[kind, counts[kind]] = i
-        counts[kind] += 1
+        chosen_list = np.uint64((first > limit) + 2 * (second > limit))
+        places[chosen_list, counts[chosen_list]] = i
+        counts[chosen_list] += 1
 
     result = np.empty((6, n))
     for kind in range(4):

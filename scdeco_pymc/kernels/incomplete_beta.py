@@ -7,6 +7,7 @@ continued fraction of DiDonato & Morris (1992), at a cost that hardly depends on
 
 import math
 
+import numba
 import numpy as np
 
 from omics_pymc.compiled import inline, kernel, log, log1p, polynomial
@@ -256,7 +257,7 @@ def beta_tails(
             lower += np.uint64((not zero) & (not high))
             upper += np.uint64((not zero) & high)
         for kind, listed in enumerate((zeros, lower, upper)):
-            where, count = places[kind], np.int64(listed)
+            where, count = places[kind], numba.int64(listed)
             for row in range(3):
                 for i in range(count):
                     chosen[row, i] = given[row, where[i]]

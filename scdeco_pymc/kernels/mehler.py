@@ -81,7 +81,7 @@ def unpack(near: float, step: float) -> tuple[float, float]:
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 def _series(
     first: np.ndarray, second: np.ndarray, rho: np.ndarray, n: int, scores: np.ndarray
-) -> tuple[float, float, float, int]:
+) -> tuple[np.float32, np.float32, np.float32, np.int32]:
     """Fill `scores`, with NaN where the series is off; sum the others, their slopes and squares."""
     total = bend = squares = _f32(0.0)
     unsafe = np.int32(0)
@@ -147,7 +147,8 @@ def pair_scores(
             rho[i] = _to_rho(linear[i])
         if distinct == 1:
             rho[:] = rho[0]
-        total, bend, squares, unsafe = _series(flat[first], flat[second], rho, padded, scores)
+        found = _series(flat[first], flat[second], rho, padded, scores)
+        total, bend, squares, unsafe = float(found[0]), float(found[1]), float(found[2]), found[3]
 
         if unsafe:
             cells, count = np.empty((5, 3 * unsafe)), 0

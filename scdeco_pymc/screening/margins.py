@@ -123,7 +123,7 @@ def _alone(marginal: Marginal) -> tuple[Callable[..., Any], Callable[..., Any]]:
 def _together(*marginals: Marginal) -> Callable[..., Any]:
     (linear1, first), (linear2, second) = map(_symbols, marginals)
     y1, y2, tau = pt.dvectors(3)
-    both = {name: (first.get(name), second.get(name)) for name in first | second}
+    both: dict[str, Any] = {name: (first.get(name), second.get(name)) for name in first | second}
     pair = GaussianCopula.dist(marginals, **both, rho=CORRELATION.symbolic_inverse(tau))
     logp = pm.logp(pair, pt.stack([y1, y2], axis=-1))
     return _with_gradient(logp, [y1, y2], [*linear1, *linear2, tau])

@@ -128,9 +128,10 @@ class Study:
             raise InputError(
                 f"Too few donors to test {listing(self.terms[k] for k in untestable)}: {donor!r} "
                 f"has {len(self.donors)} with enough cells, of {listing(names, most=8)}. A term "
-                "needs three donors in whom it varies, or else two at each of its levels. Add "
-                "donors, or take it out of the formula. donor=None treats cells as independent, "
-                "and its p-values then say nothing about other donors."
+                "needs three donors in whom it varies, or else two at each of its levels; beside "
+                "an interaction, only donors at the other factor's reference level count. Add "
+                "donors, or simplify the formula. donor=None treats cells as independent, and its "
+                "p-values then say nothing about other donors."
             )
 
 

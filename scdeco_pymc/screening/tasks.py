@@ -40,7 +40,7 @@ def workers(client: Any, cores: int) -> Iterator[Workers]:
     pool = ThreadPoolExecutor(cores)
     try:
         with threadpool_limits(1):
-            yield Workers(partial(pool.submit, _after_waiting), cores)
+            yield Workers(lambda *task: pool.submit(_after_waiting, *task), cores)
     finally:
         pool.shutdown(cancel_futures=True)
 
