@@ -92,7 +92,7 @@ def flow():
 
 
 def spike_ins(hidden="R_radiobacter"):
-    """Spike-ins only, one of them hidden: its error, less the mean error, which is its efficiency."""
+    """Spike-ins only, one of them hidden. Its mean log error is its efficiency, so is left out."""
     tables = abundance_data.spiked()
     added = tables["spike_ins"].pop(hidden)
     taxon = tables["assays"].set_index("assay")["taxon"][hidden]

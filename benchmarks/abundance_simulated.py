@@ -35,8 +35,8 @@ def published():
             table = fit.concentrations()
             error = np.log(table["estimate"] / data.mu.to_numpy().ravel())[read]
             print(
-                f"sigma_e {sigma_e}, {name}: coverage {covers(table, data.mu).mean():.1%}, on cells "
-                f"with reads {covers(table, data.mu)[read].mean():.1%} and RMSE "
+                f"sigma_e {sigma_e}, {name}: coverage {covers(table, data.mu).mean():.1%}, "
+                f"on cells with reads {covers(table, data.mu)[read].mean():.1%} and RMSE "
                 f"{np.sqrt(np.mean(error**2)):.3f}; converged {fit.converged}",
                 flush=True,
             )
@@ -52,7 +52,8 @@ def totals():
         print(f"sigma_e {sigma_e}: converged {fit.converged}", flush=True)
     covered = np.array(covered)
     print(
-        f"totals covered: {covered[:, :70].mean():.1%} with qPCR, {covered[:, 70:].mean():.1%} without"
+        f"totals covered: {covered[:, :70].mean():.1%} with qPCR, "
+        f"{covered[:, 70:].mean():.1%} without"
     )
 
 
@@ -87,7 +88,7 @@ def repeated_measures(effects, seed, subject_sd=1.0, options=SHORT):
 
 
 def effects(replicates=8):
-    """A tenth of the taxa change by a factor of e, up or down: rare ones, then the dominant ones."""
+    """A tenth of the taxa rise or fall by a factor of e: rare ones, then the dominant ones."""
     for name, changed in (("rare", slice(150, 170)), ("dominant", slice(0, 20))):
         rows = []
         for seed in range(100, 100 + replicates):

@@ -180,15 +180,18 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
 
     def graph(self, collapse: bool | None = None) -> Graph:
         """The model, with the tensors that results are computed from."""
-        is_normal = type(self).log_concentration is ParamedicModel.log_concentration
-        if collapse and not is_normal:
+        if collapse and not self._collapses:
             raise InputError("A subclass that changes log_concentration cannot be collapsed.")
         study, layout = self.study, self.layout
         with pm.Model(coords=layout.coords(study), check_bounds=False):
             prior = self._community()
-            if is_normal if collapse is None else collapse:
+            if self._collapses if collapse is None else collapse:
                 return collapsed(study, layout, prior, self.qpcr_model)
             return literal(study, layout, prior, self.qpcr_model, self.log_concentration)
+
+    @property
+    def _collapses(self) -> bool:
+        return type(self).log_concentration is ParamedicModel.log_concentration
 
     def _community(self) -> Community:
         study, layout, priors = self.study, self.layout, self.priors
@@ -259,10 +262,13 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         return moves.scheme(model, self.study, self.layout)
 
     def default_sampler(self) -> str:
-        return "metropolis"
+        # Metropolis needs independent taxa. The literal multinomial couples them, and so do totals
+        # once every taxon has an efficiency in each batch.
+        coupled = self.layout.has_totals and self.study.batches is not None and self.efficiency
+        return "metropolis" if self._collapses and not coupled else "nuts"
 
     def nuts_options(self) -> dict[str, Any]:
-        return {"adaptation": "low_rank"}
+        return {"adaptation": "low_rank", "target_accept": 0.85}
 
     def result(self, idata: xr.DataTree, run: Run) -> ParamedicFit:
         idata = idata.copy()

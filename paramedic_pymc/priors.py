@@ -74,7 +74,7 @@ class Priors:
 
         That lies ``above_beta_0`` by its slopes and, if unassayed, its log efficiency. Leaving
         both out here keeps the covariates' origin, and the spread of hundreds of unassayed taxa,
-        from deciding anything. Assayed taxa are chosen for being abundant, so have their own centre.
+        from deciding anything. Assayed taxa, chosen for being abundant, have their own centre.
         """
         centres = pm.Normal("beta_0_centre", layout.location, 10.0, dims="taxon_class")
         return centres[(np.arange(len(layout.taxa)) >= layout.n_assayed).astype(int)]

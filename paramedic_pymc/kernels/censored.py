@@ -28,7 +28,7 @@ def _moments(
     log_moment: np.ndarray,
     mills: np.ndarray,
 ) -> None:
-    """The log of ``E[exp((count + order) x) Phi((edge - x) / shape)]``, and its slope in ``edge``."""
+    """``log E[exp((count + order) x) Phi((edge - x) / shape)]``, and its slope in ``edge``."""
     for i in range(len(count)):
         power, variance = count[i] + order, sd[i] * sd[i]
         scale = 1.0 / math.sqrt(variance + shape[i] * shape[i])

@@ -133,3 +133,31 @@ def test_collapsing_changes_nothing(case):
     sd = np.sqrt(special.softmax(literal) @ (log_mu - mean) ** 2)
     np.testing.assert_allclose((drawn.mean(axis=0) - mean) / sd, 0, atol=0.08)
     np.testing.assert_allclose(drawn.std(axis=0) / sd, 1, atol=0.06)
+
+
+def test_the_literal_graph_is_the_published_likelihood():
+    builder = ParamedicModel(TWO_RUNS, REPLICATES, qpcr_model="poisson", batch="plate")
+    model, taxa = builder.build(collapse=False), list(builder.layout.taxa)
+    free, named = parameter_values(model, seed=0)
+    point = {
+        model.rvs_to_values[rv].name: np.log(free[rv.name])
+        if model.rvs_to_transforms[rv]
+        else free[rv.name]
+        for rv in model.free_RVs
+    }
+    variables = [model[name] for name in ("reads", "qpcr", "log_mu")]
+    logp = model.compile_fn(
+        model.logp(variables),
+        inputs=model.value_vars,
+        mode="FAST_COMPILE",
+        on_unused_input="ignore",
+    )
+
+    (log_mu,), reads = free["log_mu"], TWO_RUNS[taxa].to_numpy()
+    shares = special.softmax(log_mu + np.log(named["e"].T), axis=1)
+    expected = (
+        stats.multinomial.logpmf(reads, reads.sum(axis=1), shares).sum()
+        + stats.poisson.logpmf(REPLICATES, np.exp(log_mu[:3])).sum()
+        + stats.norm.logpdf(log_mu, named["beta_0"] + free["level"], np.sqrt(named["Sigma"])).sum()
+    )
+    assert logp(point) == pytest.approx(expected)

@@ -107,7 +107,7 @@ def test_predictions_are_wide_without_qpcr_and_tighten_with_it(fit):
     assert min(covered(alone, truth), covered(anchored, truth)) > 0.88
     assert width(alone).min() > 3  # the load alone has a standard deviation of 1
     assert width(anchored).mean() < 0.7 * width(alone).mean()
-    with pytest.raises(InputError, match="lacks taxa.*'absent'"):
+    with pytest.raises(InputError, match=r"lacks taxa.*'absent'"):
         fit.predict(DATA.counts.loc[NEW], DATA.samples)
 
 
