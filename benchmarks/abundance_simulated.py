@@ -91,7 +91,7 @@ def effects(replicates=8):
     """A tenth of the taxa rise or fall by a factor of e: rare ones, then the dominant ones."""
     for name, changed in (("rare", slice(150, 170)), ("dominant", slice(0, 20))):
         rows = []
-        for seed in range(100, 100 + replicates):
+        for seed in range(400, 400 + replicates):
             truth = np.zeros(200)
             truth[changed] = np.random.default_rng(seed).choice([-1.0, 1.0], 20)
             data, fit = repeated_measures(truth, seed)

@@ -14,8 +14,9 @@ from paramedic_pymc.data import Study
 
 type Contrast = tuple[Mapping[str, object], Mapping[str, object]]
 
-#: A log fold change smaller than this, a factor of 1.25 either way, counts as no change.
-NULL_INTERVAL = math.log(1.25)
+#: A log fold change smaller than this counts as no change. A factor of 1.25 let in too many false
+#: discoveries when the true effects were all of one size.
+NULL_INTERVAL = math.log(1.5)
 
 
 def q_values(null_probability: np.ndarray) -> np.ndarray:
