@@ -89,7 +89,7 @@ def fit(
     contrast: options.Contrast = None,
     null_interval: Annotated[
         float | None,
-        option("Largest log fold change that counts as none. Default: log(1.25).", "Output"),
+        option("Largest log fold change that counts as none. Default: log(1.5).", "Output"),
     ] = None,
     qpcr_intervals: Annotated[
         str | None, option("Also predict what qPCR would measure.", "Output", "quantile|wald")
