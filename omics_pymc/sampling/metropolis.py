@@ -77,7 +77,7 @@ class MetropolisChains(Chains):
         self.tune = settings.tune or scheme.tune
         terms = sum(len(factor.terms(scheme.centre)) for factor in factors)
         if scheme.moves[0].close and terms > _MANY_TERMS:
-            self.first_round = 400  # its draws are costly, and nearly independent
+            self.first_round = 250  # its draws are costly, and nearly independent
         # Threads gain only if they spend their time in the density, which frees the interpreter.
         cores = settings.cores if can_fork() or terms > _MANY_TERMS / 10 else 1
         generators = settings.generators()
