@@ -1,4 +1,4 @@
-"""Accuracy of the abundance model on real data, with default settings.
+"""Accuracy of the abundance model on real data, with default settings unless marked.
 
 Usage: python benchmarks/abundance_accuracy.py [held_out | untuned | with_totals | invariance | ...]
 """
@@ -13,6 +13,7 @@ from measure import measure, report
 from paramedic_pymc import HeldOut, ParamedicModel
 
 DEFAULT = {"random_seed": 1, "progressbar": False}
+SHORT = DEFAULT | {"chains": 2, "tune": 500, "draws": 1000}
 
 
 def show(label, table):
@@ -34,12 +35,12 @@ def untuned():
 
 
 def with_totals():
-    """The subset again with its totals, and then with nothing but its totals."""
+    """The subset again with its totals, and then with nothing but its totals, in short runs."""
     tables = abundance_data.vaginal(totals=True)
     model = ParamedicModel(**tables)
-    hidden = model.leave_one_assay_out(**DEFAULT)
+    hidden = model.leave_one_assay_out(**SHORT)
     show("with totals", hidden)
-    fit = ParamedicModel(model.study.reads, totals=tables["totals"]).fit(**DEFAULT)
+    fit = ParamedicModel(model.study.reads, totals=tables["totals"]).fit(**SHORT)
     cells = ["sample_id", "taxon"]
     known = pd.DataFrame(hidden)[[*cells, "observed", "reads", "detected", "prob"]]
     predicted = fit.qpcr_intervals().merge(fit.concentrations()[[*cells, "naive"]])

@@ -79,12 +79,12 @@ def mixed_linear_model(data):
     return stats.false_discovery_control(2 * stats.t.sf(np.abs(t), freedom))
 
 
-def repeated_measures(effects, seed, subject_sd=1.0, options=SHORT):
+def repeated_measures(effects, seed, subject_sd=1.0):
     data = simulate(**VISITS, effects=effects, subject_sd=subject_sd, random_seed=seed)
     model = ParamedicModel(
         data.counts, None, data.samples, "~ case + (1 | subject)", totals=data.totals
     )
-    return data, model.fit(**options)
+    return data, model.fit(**SHORT)
 
 
 def effects(replicates=8):
@@ -115,12 +115,11 @@ def effects(replicates=8):
 
 def shift():
     """Every taxon falls threefold."""
-    data, fit = repeated_measures(-np.log(3), seed=200, options=DEFAULT)
+    data, fit = repeated_measures(-np.log(3), seed=200)
     log_mu = np.log(data.mu).mean(axis=1).groupby(data.samples["case"]).mean()
     print(
         f"mean estimated effect {fit.effects()['estimate'].mean():.2f}; true {-np.log(3):.2f}, and "
-        f"{log_mu[1] - log_mu[0]:.2f} in these samples; converged {fit.converged} in "
-        f"{fit.sampling_seconds:.0f} CPU seconds"
+        f"{log_mu[1] - log_mu[0]:.2f} in these samples; one short run"
     )
 
 
