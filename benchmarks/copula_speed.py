@@ -93,7 +93,10 @@ def plain_model(data):
 def plain():
     """One chain of each, as the plain model would take many minutes for four."""
     model = plain_model(pd.read_csv(REFERENCE / "zinb_ziga_data.csv"))
-    compiled = nutpie.compile_pymc_model(model, jitter_rvs=set())
+    # It starts at the truth: from its default start it had not finished after six minutes.
+    truth = {"beta1": [1, 0.5], "beta2": [1, 1], "eta1": [-2, 0.8], "eta2": [-2, 0.8]}
+    start = {name: np.array(v, float) for name, v in (truth | {"alpha1": 7, "alpha2": 3}).items()}
+    compiled = nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs=set())
     began = time.process_time()
     trace = nutpie.sample(compiled, draws=500, chains=1, seed=1, progress_bar=False)
     seconds = time.process_time() - began

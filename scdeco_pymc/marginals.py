@@ -32,7 +32,7 @@ class LogTails(NamedTuple):
         return cls(pm.logcdf(dist, y - step), pm.logp(dist, y), pm.logccdf(dist, y))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Marginal(ABC):
     """A family of distributions for one feature, with a mean `mu` and a positive `alpha`.
 
@@ -80,6 +80,13 @@ class Marginal(ABC):
     stand_in: ClassVar[float] = 0.5
     #: Shape and rate of the gamma prior on `alpha` under ``Priors.published()``.
     vague_prior: ClassVar[float] = 0.001
+
+    def __eq__(self, other: object) -> bool:
+        # Compiled code is shared between equals, so every attribute of a subclass must count.
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.zero_inflated))
 
     @abstractmethod
     def log_tails(self, y: TensorVariable, mu: Any, alpha: Any, *args: Any, **kw: Any) -> LogTails:

@@ -202,7 +202,8 @@ def _coded(predictor: Predictor, table: pd.DataFrame, name: str) -> Design:
     """Code new rows, with group terms if they name their groups."""
     fitted = predictor.design
     common = fitted.transform(table, groups=False, name=name)
-    if not set(table.columns).difference(common.columns):
+    grouping = {column for term in fitted.groups for column in term.factor.split(":")}
+    if not grouping.intersection(table.columns).difference(common.columns):
         return common
     design = fitted.transform(table, name=name)
     for term, known in zip(design.groups, fitted.groups, strict=True):

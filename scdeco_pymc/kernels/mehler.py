@@ -85,16 +85,20 @@ def _series(
     """Fill `scores`, with NaN where the series is off; sum the others, their slopes and squares."""
     total = bend = squares = _f32(0.0)
     unsafe = np.int32(0)
+    # With signed indices LLVM would choose between a vector and a scalar loop by where the arrays
+    # lie in memory, and the sums' rounding would differ from run to run.
     for i in range(n):
         r = rho[i]
         value = slope = curve = _f32(0.0)
         power = _f32(TERMS + 1)
         for k in range(TERMS):
-            term = first[(TERMS - 1 - k) * CHUNK + i] * second[(TERMS - 1 - k) * CHUNK + i]
+            place = np.uint64((TERMS - 1 - k) * CHUNK + i)
+            term = first[place] * second[place]
             curve, slope, value = curve * r + slope, slope * r + value, value * r + term
             power *= r
         curve, slope, value = curve * r + slope, slope * r + value, value * r + _f32(1.0)
-        error = power * first[TERMS * CHUNK + i] * second[TERMS * CHUNK + i]
+        place = np.uint64(TERMS * CHUNK + i)
+        error = power * first[place] * second[place]
         safe = (error < _f32(_TOLERANCE) * value) & (value > _f32(0.02)) & (value < _f32(1e30))
         rate = _f32(0.5) * (_f32(1.0) - r * r)  # of rho with tau
         scale = rate / value

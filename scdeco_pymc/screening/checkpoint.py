@@ -21,7 +21,7 @@ class Checkpoint:
         self.folder, self._fingerprint = Path(folder), fingerprint
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"out is the file {str(folder)!r}. Give a folder.")
-        marks = [path.name for path in (self.folder / "parts").glob("*")]
+        marks = [path.name for path in (self.folder / "parts").glob("*/")]
         foreign = (self.folder / "screen.parquet").exists() and fingerprint not in marks
         if foreign or set(marks) - {fingerprint}:
             raise InputError(

@@ -60,6 +60,11 @@ class PairFits(NamedTuple):
     misfit: np.ndarray
 
 
+def pairs_at_a_time(study: Study) -> int:
+    """How many pairs' summaries to hold at once."""
+    return max(1, _MOST_NUMBERS // (len(study.terms) ** 2 * len(study.donors)))
+
+
 def fit_pairs(study: Study, bounds: np.ndarray, pairs: np.ndarray) -> PairFits:
     """Expand each donor's log-likelihood about a tau near its own.
 
@@ -151,8 +156,7 @@ def tabulate_pairs(
 
     `values` are those of the features in `bounds`, and are read only if cells are independent.
     """
-    size = max(1, _MOST_NUMBERS // (len(study.terms) ** 2 * len(study.donors)))
-    tables = []
+    size, tables = pairs_at_a_time(study), []
     for start in range(0, pairs.shape[1], size):
         with np.errstate(all="ignore"):  # a failed pair is known by its status
             fits = fit_pairs(study, bounds, some := pairs[:, start : start + size])

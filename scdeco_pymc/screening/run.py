@@ -141,7 +141,7 @@ def _named(depth: Any) -> list[str]:
 
 def _fingerprint(study: Study, panel: Panel, blocks: list[Block]) -> str:
     """A digest of everything that the parts depend on."""
-    marginals = [block.features.marginal for block in blocks]
+    marginals = [(b.features.marginal.name, vars(b.features.marginal)) for b in blocks]
     words = (version("omics-pymc"), list(panel.names), study.terms, study.donors, marginals)
     arrays = [panel.first, panel.second, study.scale, *study.designs.values()]
     for members, (values, _, offset) in blocks:

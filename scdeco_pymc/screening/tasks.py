@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from scdeco_pymc.screening.checkpoint import Checkpoint
 from scdeco_pymc.screening.margins import Features, latent_bounds
-from scdeco_pymc.screening.pairs import Status, fit_pairs, tabulate_pairs
+from scdeco_pymc.screening.pairs import Status, fit_pairs, pairs_at_a_time, tabulate_pairs
 from scdeco_pymc.screening.panel import Block, Panel
 from scdeco_pymc.screening.pooling import Heterogeneity, Summaries, estimate_heterogeneity
 from scdeco_pymc.screening.study import Study
@@ -129,8 +129,9 @@ def _same(value: Any) -> Any:
 
 
 def _heterogeneity(study: Study, pairs: np.ndarray, *bounds: np.ndarray) -> Heterogeneity:
+    step = -(-pairs.shape[1] // pairs_at_a_time(study))
     with np.errstate(all="ignore"):
-        fits = fit_pairs(study, np.concatenate(bounds), pairs)
+        fits = fit_pairs(study, np.concatenate(bounds), pairs[:, ::step])
     sound = Summaries(*(part[..., fits.status == Status.OK] for part in fits.summaries))
     return estimate_heterogeneity(sound, study.within)
 
