@@ -85,6 +85,7 @@ def _scale_slides(layout: Layout) -> Iterator[Move]:
         "beta_0_centre": [0, 1],
     }
     yield Slide({"relative_efficiency": 1, **others, **same_reads}, every=2)
+    yield Slide({"total_efficiency": 1, "total_calibration": 1}, repeat=2)
     if layout.n_dominant:
         yield Slide({"efficiency_variance": 2}, {"dominant_efficiency": 1})
     yield Slide({"log_sd_centre": 1, "log_spread": 1}, every=4)

@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 from paramedic_pymc.data import Study
 from paramedic_pymc.graph.community import Community, Graph
 from paramedic_pymc.graph.efficiencies import Efficiencies
-from paramedic_pymc.graph.totals import observe_totals
+from paramedic_pymc.graph.totals import efficiencies_in_total, observe_totals
 from paramedic_pymc.graph.variables import has_dim
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.ops import log_poisson_lognormal
@@ -141,7 +141,7 @@ def _log_mean_inverse_efficiency(
     shares = counted / counted.sum(axis=0)
     if study.batches is not None:
         shares = shares * pt.exp(-by_batch)
-    major = pt.concatenate([efficiencies.anchors, efficiencies.dominant])
+    major = efficiencies_in_total(layout, efficiencies)
     n_major = layout.n_anchors + layout.n_dominant
     minor = shares[n_major:].sum(axis=0) * pt.exp(-efficiencies.typical)
     return pt.log(pt.exp(-major) @ shares[:n_major] + minor)

@@ -9,7 +9,7 @@ from pytensor.tensor import TensorVariable
 
 from paramedic_pymc.data import Study
 from paramedic_pymc.graph.community import Community, Graph
-from paramedic_pymc.graph.totals import observe_totals
+from paramedic_pymc.graph.totals import efficiencies_in_total, observe_totals
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.qpcr.base import QpcrModel
 from paramedic_pymc.qpcr.cells import Measurements
@@ -72,6 +72,9 @@ def literal(
             dims=("measurement",),
         )
     if layout.has_totals:
-        spiked = np.nansum(amounts, axis=0) * study.totals_include_spike_ins
-        observe_totals(study, layout, pt.log(pt.exp(log_mu).sum(axis=0) + spiked))
+        spiked = np.where(added, amounts, 0.0) * study.totals_include_spike_ins
+        n_major = layout.n_anchors + layout.n_dominant
+        bias = efficiencies.relative[:n_major] - efficiencies_in_total(layout, efficiencies)
+        weights = pt.exp(pt.zeros(len(layout.sequenced))[:n_major].set(bias))
+        observe_totals(study, layout, pt.log(weights @ pt.concatenate([spiked, pt.exp(log_mu)])))
     return Graph(model, community, log_mu, log_sequenced=sequenced[n_spiked:], state=state)

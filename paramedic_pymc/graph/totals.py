@@ -2,13 +2,31 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from paramedic_pymc.data import Study
+from paramedic_pymc.graph.efficiencies import Efficiencies
 from paramedic_pymc.layout import Layout
 
 # The scale of a Student-t with four degrees of freedom: a standard deviation of 0.28.
 _TYPICAL_ERROR = 0.2
+
+
+def efficiencies_in_total(layout: Layout, efficiencies: Efficiencies) -> TensorVariable:
+    """The log efficiency of reads against the total, for the anchors and the dominant taxa.
+
+    A total and a taxon's own assay count that taxon differently, as primers and gene copies
+    differ. Were they taken to agree, totals would pin efficiencies far too tightly.
+    """
+    major = pt.concatenate([efficiencies.anchors, efficiencies.dominant])
+    if not layout.n_anchors:
+        return major
+    pm.modelcontext(None).add_coord(
+        "major", layout.sequenced[: layout.n_anchors + layout.n_dominant]
+    )
+    sd = pm.InverseGamma("total_efficiency_variance", 2.0, 0.5) ** 0.5
+    return pm.Normal("total_efficiency", major, sd, dims="major")
 
 
 def observe_totals(study: Study, layout: Layout, log_total: TensorVariable) -> None:
