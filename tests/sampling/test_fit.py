@@ -18,6 +18,14 @@ RUNNERS = {"nuts": nuts.NutsChains, "metropolis": metropolis.MetropolisChains}
 each_sampler = pytest.mark.parametrize("sampler", RUNNERS)
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_as_in_a_terminal():
+    """A shell starts background jobs with Ctrl-C ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 def fit(builder, sampler, **options):
     return builder.fit(sampler, **{"cores": 1, "random_seed": 1, "progressbar": False} | options)
 
