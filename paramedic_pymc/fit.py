@@ -206,7 +206,9 @@ class ParamedicFit(Fit):
 
     @property
     def _posterior(self) -> xr.Dataset:
-        return self.idata["posterior"].to_dataset()
+        posterior, taxa = self.idata["posterior"].to_dataset(), self.builder.study.taxa
+        # Selecting copies the draws, and only a literal graph's are in another order.
+        return posterior if posterior.indexes["taxon"].equals(taxa) else posterior.sel(taxon=taxa)
 
     @cached_property
     def _recovery(self) -> Recovery:

@@ -140,7 +140,7 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
             min_depth=min_depth,
         )
         self.study = prepare(self.tables, self.options, qpcr_model)
-        self.layout = Layout.of(self.study, keep_unseen=not priors.hierarchical)
+        self.layout = self._arrange(self.study)
 
     # Hooks for subclasses. Each is called inside the model's context.
 
@@ -192,6 +192,9 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
     @property
     def _collapses(self) -> bool:
         return type(self).log_concentration is ParamedicModel.log_concentration
+
+    def _arrange(self, study: Study) -> Layout:
+        return Layout.of(study, keep_unseen=not (self.priors.hierarchical and self._collapses))
 
     def _community(self) -> Community:
         study, layout, priors = self.study, self.layout, self.priors
@@ -250,7 +253,7 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         """This model, subclass and all, on other checked data."""
         other = copy.copy(self)
         other.study = study
-        other.layout = layout or Layout.of(study, keep_unseen=not self.priors.hierarchical)
+        other.layout = layout or self._arrange(study)
         return other
 
     def start(self, model: pm.Model) -> dict[str, np.ndarray]:
@@ -271,8 +274,11 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         return {"adaptation": "low_rank", "target_accept": 0.85}
 
     def result(self, idata: xr.DataTree, run: Run) -> ParamedicFit:
-        idata = idata.copy()
-        idata["posterior"] = xr.DataTree(unseen.extend(idata["posterior"].to_dataset(), self, run))
+        # PyMC's predictive draws pair a literal graph with its posterior by position.
+        if self._collapses:
+            posterior = unseen.extend(idata["posterior"].to_dataset(), self, run)
+            idata = idata.copy()
+            idata["posterior"] = xr.DataTree(posterior)
         return ParamedicFit(self, idata, run)
 
     def arguments(self) -> dict[str, object]:

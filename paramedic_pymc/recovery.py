@@ -96,11 +96,11 @@ class Recovery:
 
     def _draw(self, sample: int, mean: np.ndarray, second: np.ndarray) -> Recovered:
         rng = np.random.default_rng([self.seed, 2, sample])
+        if self.graph.log_rate is None:
+            return Recovered(mean, second)
         twin, drop = self._twins
         rows = np.arange(len(mean))
         mean = np.hstack([mean, mean[rows, twin, None] + drop])
-        if self.graph.log_rate is None:
-            return Recovered(mean, np.hstack([second, mean[:, second.shape[1] :]]))
         log_rate = np.hstack([second, np.broadcast_to(second[rows, twin, None], drop.shape)])
         spread, weight, residual_sd = self._spreads
         reads = np.tile(self._reads[sample], len(mean))
