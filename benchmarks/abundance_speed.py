@@ -29,7 +29,7 @@ def timed(label, tables, sampler=None, summarise=False, **options):
     return fit
 
 
-def beside_plain_pymc(fit, tables, draws):
+def beside_plain_pymc(fit, tables):
     """Sample the published model as one would write it, and print our speed over its speed."""
     reads, qpcr = tables["counts"].to_numpy(), tables["qpcr"].to_numpy()
     n, q = reads.shape
@@ -42,12 +42,12 @@ def beside_plain_pymc(fit, tables, draws):
         pm.Multinomial("W", reads.sum(axis=1), shares, observed=reads)
     compiled = nutpie.compile_pymc_model(model)
     began = time.process_time()
-    trace = nutpie.sample(compiled, draws=draws, tune=draws, chains=4, seed=1, progress_bar=False)
+    trace = nutpie.sample(compiled, draws=1000, chains=4, seed=1, progress_bar=False)
     seconds, shared = time.process_time() - began, ["b", "s", "log_e", "variance"]
     ess = min(float(v.min()) for v in az.ess(trace, var_names=shared).data_vars.values())
     r_hat = max(float(v.max()) for v in az.rhat(trace, var_names=shared).data_vars.values())
     print(
-        f"  plain PyMC, {draws} draws: {seconds:.0f} s CPU, R-hat {r_hat:.2f}, {ess / seconds:.3f} "
+        f"  plain PyMC, 4 x 1,000 draws: {seconds:.0f} s CPU, R-hat {r_hat:.2f}, {ess / seconds:.3f} "
         f"ESS per CPU second; ours is {ess_per_second(fit) * seconds / ess:,.0f} times that",
         flush=True,
     )
@@ -59,12 +59,12 @@ def published():
         {"qpcr_model": "poisson", "priors": Priors.published()},
     )
     timed("10 taxa, published", tables, "metropolis", **options)
-    beside_plain_pymc(timed("10 taxa, published", tables, "nuts", **options), tables, 400)
+    beside_plain_pymc(timed("10 taxa, published", tables, "nuts", **options), tables)
 
 
 def example():
     tables = abundance_data.example()
-    beside_plain_pymc(timed("433 taxa, Poisson", tables, qpcr_model="poisson"), tables, 40)
+    beside_plain_pymc(timed("433 taxa, Poisson", tables, qpcr_model="poisson"), tables)
     timed("433 taxa, robust", tables)
 
 

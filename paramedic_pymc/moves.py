@@ -31,7 +31,7 @@ def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
         *_level_slides(model, study, layout),
         *_effect_slides(study, layout, free),
     ]
-    moves += _batch_slides(study)
+    moves += [*_batch_slides(study), *_anchor_rounds(layout)]
     return complete(model, moves, free)
 
 
@@ -71,6 +71,18 @@ def _blocks() -> Iterator[Move]:
     yield Block(["reference_efficiency", "efficiency_variance"], repeat=2)
     yield Block(["changed_share", "effect_sd"], along="term", repeat=2)
     yield Block(["shared_effect"], repeat=3)
+
+
+def _anchor_rounds(layout: Layout) -> Iterator[Move]:
+    """More turns for the anchors when they are few among many taxa, and so cost next to nothing.
+
+    With few anchors, one whose scatter may be near 0 forms a funnel with the samples' rates.
+    """
+    rounds = min(len(layout.taxa) // (60 * layout.n_anchors), 12) if layout.n_anchors else 0
+    for _ in range(rounds):
+        yield Block(["log_scatter"], along="anchor")
+        yield Block(["reads_per_copy"], along="sample_id")
+        yield Block(["log_scatter_centre"])
 
 
 def _scale_slides(layout: Layout) -> Iterator[Move]:
