@@ -47,8 +47,9 @@ def beside_plain_pymc(fit, tables):
     ess = min(float(v.min()) for v in az.ess(trace, var_names=shared).data_vars.values())
     r_hat = max(float(v.max()) for v in az.rhat(trace, var_names=shared).data_vars.values())
     print(
-        f"  plain PyMC, 4 x 1,000 draws: {seconds:.0f} s CPU, R-hat {r_hat:.2f}, {ess / seconds:.3f} "
-        f"ESS per CPU second; ours is {ess_per_second(fit) * seconds / ess:,.0f} times that",
+        f"  plain PyMC, 4 x 1,000 draws: {seconds:.0f} s CPU, R-hat {r_hat:.2f}, "
+        f"{ess / seconds:.3f} ESS per CPU second; "
+        f"ours is {ess_per_second(fit) * seconds / ess:,.0f} times that",
         flush=True,
     )
 
