@@ -13,6 +13,7 @@ from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit, checked_prob, interval
 from omics_pymc.tables import Table, labels
 from paramedic_pymc import differential, new_samples, predictive
+from paramedic_pymc.anchors import taxon_name
 from paramedic_pymc.inputs import Tables, prepare
 from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.recovery import FEWEST_DRAWS, Recovery, thin
@@ -258,7 +259,7 @@ def _group_names(
     group = dict(zip(labels(given.index), labels(given), strict=True))
     for members in assays.values():
         if len(shared := {group.get(taxon) for taxon in members}) == 1 and None not in shared:
-            group.setdefault(" + ".join(members), shared.pop())
+            group.setdefault(taxon_name(members), shared.pop())
     if not taxa.isin(list(group)).any():
         raise InputError(f"groups names none of the taxa, which are {listing(taxa)}.")
     return pd.Index([group.get(taxon, taxon) for taxon in taxa])

@@ -30,8 +30,9 @@ def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
         *_scale_slides(layout),
         *_level_slides(model, study, layout),
         *_effect_slides(study, layout, free),
+        *_batch_slides(study),
+        *_anchor_rounds(layout),
     ]
-    moves += [*_batch_slides(study), *_anchor_rounds(layout)]
     return complete(model, moves, free)
 
 
