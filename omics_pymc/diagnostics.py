@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from scipy.special import ndtri
 
-from omics_pymc.compiled import kernel
+from omics_pymc.kernels.jit import kernel
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400

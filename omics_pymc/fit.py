@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from omics_pymc.diagnostics import MAX_R_HAT, MIN_ESS, Convergence, diagnose
-from omics_pymc.errors import InputError
 from omics_pymc.sampling.posterior import summary_safe
 
 if TYPE_CHECKING:
@@ -189,40 +187,3 @@ class Fit:
             poor = f"Pareto k {run.pareto_k:.2f}, where at most {MAX_PARETO_K} is needed"
             checks.append((True, f"the Laplace approximation is poor ({poor})"))
         return [fault for failed, fault in checks if failed]
-
-
-def interval(draws: ArrayLike, prob: float) -> dict[str, np.ndarray]:
-    """Summarise draws, along axis 0, by their median and equal-tailed interval.
-
-    Returns
-    -------
-    dict
-        ``estimate``, ``lower`` and ``upper``, each with the shape of one draw.
-
-    Raises
-    ------
-    InputError
-        If ``prob`` is not between 0 and 1.
-    """
-    tail = (1 - checked_prob(prob)) / 2
-    # NumPy sorts contiguous rows with SIMD, several times faster than np.quantile partitions.
-    ordered = np.array(np.moveaxis(np.asarray(draws), 0, -1), float, order="C")
-    ordered.sort()
-    last = ordered.shape[-1] - 1
-
-    def quantile(share: float) -> np.ndarray:
-        rank, part = divmod(share * last, 1)
-        value = ordered[..., int(rank)]
-        if part:
-            above = ordered[..., int(rank) + 1]
-            value = np.where(value == above, value, (1 - part) * value + part * above)
-        return np.where(np.isnan(ordered[..., last]), np.nan, value)[()]  # NaN sorts last
-
-    return {"estimate": quantile(0.5), "lower": quantile(tail), "upper": quantile(1 - tail)}
-
-
-def checked_prob(prob: float) -> float:
-    """Check that an interval's probability lies between 0 and 1."""
-    if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
-        raise InputError(f"prob is {prob!r}. Give a probability between 0 and 1, such as 0.95.")
-    return float(prob)

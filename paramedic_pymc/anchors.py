@@ -8,8 +8,8 @@ import pandas as pd
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.tables import numbers, refuse, require_columns
-from paramedic_pymc.data import Study
 from paramedic_pymc.detection import DetectionLimit, censoring_limits, stated_floors
+from paramedic_pymc.study import Study
 
 type Assays = dict[str, tuple[str, ...]]
 

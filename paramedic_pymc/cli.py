@@ -8,6 +8,7 @@ import typer
 
 import omics_pymc
 import paramedic_pymc
+from omics_pymc.arguments import probability
 from omics_pymc.commands import options
 from omics_pymc.commands.console import application, command, step
 from omics_pymc.commands.options import Destination, Sampling, option, switch
@@ -100,7 +101,7 @@ def fit(
 
     names = [REPORT, FIT, *(f"{name}.csv" for name in FIT_TABLES)]
     output = Output(destination, names, [*vars(files).values(), settings.assays, groups])
-    options.check_prob(prob)
+    probability("--prob", prob)
     if qpcr_intervals not in (None, "quantile", "wald"):
         raise InputError(f"--qpcr-intervals is {qpcr_intervals!r}. Give quantile or wald.")
     if null_interval is not None and not 0 < null_interval < float("inf"):
@@ -155,7 +156,7 @@ def predict(
     output = Output(destination, [REPORT, "concentrations.csv"], [*vars(files).values(), groups])
     if (destination.out / FIT).exists():
         raise InputError(f"{str(destination.out)!r} holds a fit's results. Choose another --out.")
-    options.check_prob(prob)
+    probability("--prob", prob)
     with step("Loading the fit", destination.quiet):
         result = omics_pymc.load(saved)
     if not isinstance(result, paramedic_pymc.ParamedicFit):
@@ -180,7 +181,7 @@ def check(
 
     names = [REPORT, "leave_one_assay_out.csv", "summary.csv"]
     output = Output(destination, names, [*vars(files).values(), settings.assays])
-    options.check_prob(prob)
+    probability("--prob", prob)
     model = settings.read(files, destination.quiet)
     doing = f"Fitting once without each of {len(model.study.qpcr.columns)} assays"
     with step(doing, destination.quiet, spinner=False):

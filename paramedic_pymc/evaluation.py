@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
-_BATCH = 100  # draws at a time, as a tensor may pass through every cell of the table
+from omics_pymc.draws import OverDraws
 
 
 def values_of(model: pm.Model, posterior: xr.Dataset, variable: TensorVariable) -> np.ndarray:
@@ -25,42 +23,21 @@ def values_of(model: pm.Model, posterior: xr.Dataset, variable: TensorVariable) 
 
 
 class Evaluator:
-    """Runs graphs over all the draws of a posterior. NumPy runs them, so nothing is compiled."""
+    """Evaluates tensors of a model at all the draws of a posterior."""
 
     def __init__(self, model: pm.Model, posterior: xr.Dataset) -> None:
         self.n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+        self._variables = model.free_RVs
         self._values = [values_of(model, posterior, variable) for variable in model.free_RVs]
-        self._batches = {
-            variable: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
-            for variable in model.free_RVs
-        }
 
     def function(
         self, tensors: Sequence[TensorVariable], inputs: Sequence[TensorVariable] = ()
     ) -> Callable[..., list[np.ndarray]]:
         """A function of ``inputs`` and a slice of ``draws``. Each result has draws on axis 0."""
-        if not tensors:
-            return lambda: []
-        compiled = pm.compile(
-            [*self._batches.values(), *inputs],
-            vectorize_graph(list(tensors), self._batches),
-            mode="FAST_COMPILE",
-            on_unused_input="ignore",
-        )
+        over_draws = OverDraws(self._variables, tensors, inputs)
 
         def evaluate(*arguments: Any, draws: slice = slice(None)) -> list[np.ndarray]:
-            wanted = np.arange(self.n_draws)[draws]
-            results: list[np.ndarray] = []
-            for start in range(0, len(wanted), _BATCH):
-                batch = wanted[start : start + _BATCH]
-                found = compiled(*(values[batch] for values in self._values), *arguments)
-                results = results or [
-                    np.empty((len(wanted), *value.shape[value.ndim - tensor.ndim :]))
-                    for value, tensor in zip(found, tensors, strict=True)
-                ]
-                for result, value in zip(results, found, strict=True):
-                    result[start : start + _BATCH] = value
-            return results
+            return over_draws([values[draws] for values in self._values], *arguments)
 
         return evaluate
 

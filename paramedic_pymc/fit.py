@@ -9,14 +9,16 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from omics_pymc.arguments import probability
+from omics_pymc.draws import interval, thin
 from omics_pymc.errors import InputError, listing
-from omics_pymc.fit import Fit, checked_prob, interval
+from omics_pymc.fit import Fit
 from omics_pymc.tables import Table, labels
 from paramedic_pymc import differential, new_samples, predictive
 from paramedic_pymc.anchors import taxon_name
 from paramedic_pymc.inputs import Tables, prepare
 from paramedic_pymc.qpcr.cells import Recovered
-from paramedic_pymc.recovery import FEWEST_DRAWS, Recovery, thin
+from paramedic_pymc.recovery import FEWEST_DRAWS, Recovery
 
 if TYPE_CHECKING:
     from paramedic_pymc.model import ParamedicModel
@@ -266,10 +268,8 @@ def _group_names(
 
 
 def _wald(draws: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-    mean, margin = (
-        draws.mean(axis=0),
-        special.ndtri((1 + checked_prob(prob)) / 2) * draws.std(axis=0),
-    )
+    mean = draws.mean(axis=0)
+    margin = special.ndtri((1 + probability("prob", prob)) / 2) * draws.std(axis=0)
     return {"estimate": mean, "lower": np.maximum(mean - margin, 0.0), "upper": mean + margin}
 
 

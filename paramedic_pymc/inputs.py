@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas import Design
+from omics_pymc.formulas.design import Design
 from omics_pymc.readers.abundance import read_study
 from omics_pymc.tables import Table, align, labels, numbers, refuse, require_columns
 from paramedic_pymc import anchors
-from paramedic_pymc.data import Study
 from paramedic_pymc.detection import DetectionLimit
 from paramedic_pymc.qpcr.base import QpcrModel
+from paramedic_pymc.study import Study
 
 MOST_CELLS = 10_000_000
 

@@ -19,7 +19,6 @@ from omics_pymc.metropolis.moves import Block, Slide
 from omics_pymc.readers.abundance import read_assays
 from omics_pymc.tables import Table
 from paramedic_pymc import held_out, moves, unseen
-from paramedic_pymc.data import Study
 from paramedic_pymc.detection import DetectionLimit
 from paramedic_pymc.fit import ParamedicFit
 from paramedic_pymc.graph import community
@@ -35,6 +34,7 @@ from paramedic_pymc.qpcr.base import QpcrModel
 from paramedic_pymc.qpcr.counts import NegativeBinomialQpcr, PoissonQpcr
 from paramedic_pymc.qpcr.robust import RobustQpcr
 from paramedic_pymc.start import initial_values
+from paramedic_pymc.study import Study
 
 QPCR_MODELS: dict[str, QpcrModel] = {
     "robust": RobustQpcr(),

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 
 from omics_pymc.metropolis.moves import Block, Slide
-from paramedic_pymc.data import Study
-from paramedic_pymc.graph.effects import group_name, level_dim
 from paramedic_pymc.layout import Layout
+from paramedic_pymc.study import Study
 
 type Move = Block | Slide
 
@@ -129,12 +128,12 @@ def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Mov
         if len(term) > 1:
             yield Slide({"own_effect": term}, along="taxon")
     for group, scale in zip(study.design.groups, layout.group_scales, strict=True):
-        name, values = group_name(group), group.values / scale
+        name, values = group.key, group.values / scale
         own, shared, log_sd = f"{name}_own", f"{name}_shared", f"{name}_log_sd"
         yield Slide({log_sd: 1}, {own: 1}, along="taxon", every=2)
         yield Slide({f"{log_sd}_centre": 1, log_sd: 1}, {own: 1}, every=4)
         yield Slide({f"{shared}_variance": 2}, {shared: 1})
-        yield Block([shared], along=level_dim(group))
+        yield Block([shared], along=group.dim)
         n_levels = len(group.levels)
         for level in np.eye(n_levels) if n_levels <= _MOST_LEVEL_SLIDES else ():
             rates = {shared: -level, own: level, "apparent_level": -level[group.index] * values}

@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
-from omics_pymc.ops import KernelOp
+from omics_pymc.kernels.op import KernelOp
 from paramedic_pymc.kernels import censored, poisson_lognormal, quadrature
 
 

@@ -4,16 +4,16 @@ Given one posterior draw the cells are independent, and each is drawn exactly fr
 distribution. Samples are worked through in chunks, so memory does not grow with the table.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 
+from omics_pymc.draws import thin
+from omics_pymc.sampling.settings import available_cores
 from paramedic_pymc import unseen
 from paramedic_pymc.evaluation import Evaluator, columns
 from paramedic_pymc.kernels import conditional
@@ -31,13 +31,6 @@ _CHUNK = 8_000_000
 class _Measured(NamedTuple):
     draws: Recovered
     discordant: np.ndarray
-
-
-def thin(posterior: xr.Dataset, draws: int) -> xr.Dataset:
-    """Keep about so many draws in all, evenly spaced along each chain."""
-    length = posterior.sizes["draw"]
-    kept = min(length, -(-draws // posterior.sizes["chain"]))
-    return posterior.isel(draw=np.linspace(0, length - 1, kept).round().astype(int))
 
 
 class Recovery:
@@ -58,6 +51,9 @@ class Recovery:
         self._unseen = unseen.taxa(study, layout)
         self._order = layout.taxa.append(self._unseen).get_indexer(study.taxa)
         self._reads = study.sample_reads[layout.taxa.append(self._unseen)].to_numpy()
+        self._twins = self._find_twins()
+        self._spreads = self._split_spreads()
+        self._measured = self._draw_measured()
 
     def each_sample[T](
         self, summarise: Callable[[int, Recovered], T], samples: np.ndarray | None = None
@@ -65,14 +61,13 @@ class Recovery:
         """Call ``summarise`` with each sample's position and its draws, as draw by taxon."""
         study = self.builder.study
         positions = np.arange(len(study.sample_ids)) if samples is None else samples
-        self._measured, self._spreads, self._twins  # noqa: B018 - once, before the threads start
 
         def work(sample: int, first: np.ndarray, second: np.ndarray) -> T:
             drawn = self._draw(sample, first, second)
             shift = study.log_conversion[sample]
             return summarise(sample, Recovered(*(part[:, self._order] + shift for part in drawn)))
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(available_cores()) as pool:
             return [
                 result for chunk in self._chunks(positions) for result in pool.map(work, *chunk)
             ]
@@ -113,8 +108,7 @@ class Recovery:
             drawn[:, self.measurements.cell_taxon[cells]] = measured[:, cells]
         return Recovered(log_mu, sequenced)
 
-    @cached_property
-    def _twins(self) -> tuple[np.ndarray, np.ndarray]:
+    def _find_twins(self) -> tuple[np.ndarray, np.ndarray]:
         """In each draw, the twin of the unseen taxa, and how far each lies below it."""
         n_draws = self.evaluator.n_draws
         if not len(self._unseen):
@@ -124,8 +118,7 @@ class Recovery:
         drop = beta_0.sel(taxon=self._unseen) - twins
         return twin.to_numpy().ravel(), drop.to_numpy().reshape(n_draws, -1)
 
-    @cached_property
-    def _spreads(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _split_spreads(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What reads see, the share of its variance that is concentration, and what is left."""
         spreads = self.graph.community.spreads
         twin, drop = self._twins
@@ -136,8 +129,7 @@ class Recovery:
         weight = (sd / spread) ** 2
         return np.ascontiguousarray(spread), weight, sd * np.sqrt(np.maximum(1 - weight, 0.0))
 
-    @cached_property
-    def _measured(self) -> _Measured:
+    def _draw_measured(self) -> _Measured:
         n_draws, n_cells = self.evaluator.n_draws, len(self.measurements.cell_taxon)
         draws = Recovered(np.empty((n_draws, n_cells)), np.empty((n_draws, n_cells)))
         discordant = np.zeros(n_cells)

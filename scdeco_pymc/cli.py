@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import scdeco_pymc
+from omics_pymc.arguments import probability
 from omics_pymc.commands import options
 from omics_pymc.commands.console import application, command, step
 from omics_pymc.commands.options import Destination, Sampling, option
@@ -17,7 +18,7 @@ from omics_pymc.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from scdeco_pymc.results import CopulaFit
+    from scdeco_pymc.fit import CopulaFit
 
 app = application("How the correlation of single-cell features changes with covariates.")
 
@@ -77,7 +78,7 @@ def fit(
 
     names = [REPORT, FIT, *(f"{name}.csv" for name in FIT_TABLES)]
     output, quiet = Output(destination, names, [*data, cells, at]), destination.quiet
-    options.check_prob(prob)
+    probability("--prob", prob)
     with step("Loading PyMC", quiet):
         from scdeco_pymc import CopulaModel, Priors, report
     with step("Reading", quiet):
@@ -180,7 +181,7 @@ def screen(
 
     names = [REPORT, "screen.csv", "edges.csv", "refits.csv"]
     output, quiet = Output(destination, names, [*data, cells]), destination.quiet
-    options.check_prob(fdr, "--fdr")
+    probability("--fdr", fdr)
     keywords = pairs.keywords()
     with step("Loading PyMC", quiet):
         from scdeco_pymc import edge_list, report, screen
@@ -306,9 +307,9 @@ def _span(result: "CopulaFit") -> "pd.DataFrame | None":
     """Choose where to report rho: at every distinct row of covariates, or if many, along each."""
     import pandas as pd
 
-    from scdeco_pymc import plots
+    from scdeco_pymc.covariates import covariates, grid
 
-    cells = plots.covariates(result)
+    cells = covariates(result)
     if cells.empty or len(cells.drop_duplicates()) <= 200:
         return None
-    return pd.concat([plots.grid(result, column) for column in cells], ignore_index=True)
+    return pd.concat([grid(result, column) for column in cells], ignore_index=True)

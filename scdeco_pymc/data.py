@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formula_terms import columns_of, parse
+from omics_pymc.formulas.parsing import columns_of, parse
 from omics_pymc.readers.files import is_annotated, read_annotated
 from omics_pymc.tables import Table, align, numbers, read_table, refuse, require_columns
+from scdeco_pymc.families import FAMILIES
 from scdeco_pymc.links import LOG
-from scdeco_pymc.marginals import FAMILIES, Marginal
+from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.sources import MatrixSource, Source, TableSource
 
 #: A table, an AnnData, a MuData, or a list of them.
@@ -170,16 +171,6 @@ def formula_columns(formula: str) -> list[str]:
     model = parse(formula)
     grouped = [part for term in model.group_terms for part in (term.expr, term.factor)]
     return [column for term in (*model.common_terms, *grouped) for column in columns_of(term)]
-
-
-def column_name(value: object, argument: str) -> str | None:
-    """Check that an optional argument names a column."""
-    if value is None or isinstance(value, str):
-        return value
-    raise InputError(
-        f"{argument} must name a column, not be a {type(value).__name__}. "
-        "Put the values in the table of cells, and give that column's name."
-    )
 
 
 def mean_offset(

@@ -17,7 +17,8 @@ from scipy import special
 
 from omics_pymc.errors import InputError, listing
 from scdeco_pymc import ops
-from scdeco_pymc.marginals import Marginal, as_marginals
+from scdeco_pymc.families import as_marginals
+from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.patterns import without_repeats
 
 # Draws come from whole-array SciPy calls, which lose nothing by running outside numba.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from omics_pymc.errors import InputError
-from omics_pymc.formulas import Design
+from omics_pymc.formulas.design import Design
 from scdeco_pymc.links import LOGIT
 from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.predictors import Predictor

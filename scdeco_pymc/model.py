@@ -11,27 +11,23 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
-from omics_pymc import Block, ModelBuilder, Run
+from omics_pymc.builder import ModelBuilder
 from omics_pymc.errors import InputError
-from omics_pymc.formulas import Design, GroupTerm
-from omics_pymc.tables import Table, label
-from scdeco_pymc.data import (
-    Data,
-    Dataset,
-    column_name,
-    common_cells,
-    formula_columns,
-    mean_offset,
-    measured,
-)
+from omics_pymc.fit import Run
+from omics_pymc.formulas.design import Design, GroupTerm
+from omics_pymc.metropolis.moves import Block
+from omics_pymc.tables import Table
+from scdeco_pymc.arguments import column_name, pair, two_features
+from scdeco_pymc.data import Data, Dataset, common_cells, formula_columns, mean_offset, measured
 from scdeco_pymc.distribution import GaussianCopula
+from scdeco_pymc.families import as_marginals
+from scdeco_pymc.fit import CopulaFit
 from scdeco_pymc.links import CORRELATION
 from scdeco_pymc.margin import Margin
-from scdeco_pymc.marginals import Marginal, as_marginals, pair
+from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.patterns import distinct_rows, per_pattern
 from scdeco_pymc.predictors import Predictor, normal_coefficients, normal_effects
 from scdeco_pymc.priors import Priors
-from scdeco_pymc.results import CopulaFit
 
 type Pair[T] = T | Sequence[T]
 
@@ -101,7 +97,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         offset: Pair[str | None] = None,
         priors: Priors = Priors(),  # noqa: B008 (frozen)
     ) -> None:
-        self.features, self.marginals = _two_features(features), as_marginals(marginals)
+        self.features, self.marginals = two_features(features), as_marginals(marginals)
         if not isinstance(priors, Priors):
             raise InputError(f"priors must be a scdeco_pymc.Priors, not {type(priors).__name__}.")
         self.priors = priors
@@ -270,13 +266,3 @@ class CopulaModel(ModelBuilder[CopulaFit]):
             "cells": self.cells if len(self.cells.columns) else None,
             "priors": self.priors,
         } | self._options
-
-
-def _two_features(features: Sequence[str]) -> tuple[str, str]:
-    names = [] if isinstance(features, str) else [label(feature) for feature in features]
-    if len(names) != 2 or names[0] == names[1]:
-        raise InputError(
-            f"features is {features!r}. Name two different columns, such as ('CD3E', 'CD4'). "
-            "For many pairs, use screen()."
-        )
-    return names[0], names[1]

@@ -1,31 +1,13 @@
 """The kernels as differentiable PyTensor functions of vectors, with one entry per cell."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from omics_pymc.ops import KernelOp
+from omics_pymc.kernels.op import KernelOp
 from scdeco_pymc.kernels import copula, elementary, incomplete_beta
-
-
-class _CellOp(KernelOp):
-    """A kernel that also takes vectors of length one, as values that every cell shares."""
-
-    def pullback(
-        self,
-        inputs: Sequence[Variable],
-        outputs: Sequence[Variable],
-        cotangents: Sequence[Variable],
-    ) -> list[Variable]:
-        gradients = super().pullback(inputs, outputs, cotangents)
-        for k in self.differentiable:
-            if inputs[k].type.shape == (1,) and isinstance(gradients[k], TensorVariable):
-                gradients[k] = gradients[k].sum(keepdims=True)
-        return gradients
 
 
 class Elementwise(KernelOp):
@@ -35,7 +17,7 @@ class Elementwise(KernelOp):
     differentiable = (0,)
 
 
-class BetaTails(_CellOp):
+class BetaTails(KernelOp):
     """``(odds, a, b, options)`` to the three logs of `kernels.incomplete_beta.beta_tails`."""
 
     kernel = staticmethod(incomplete_beta.beta_tails)
@@ -44,7 +26,7 @@ class BetaTails(_CellOp):
     default_output = None
 
 
-class CopulaLogp(_CellOp):
+class CopulaLogp(KernelOp):
     """The log-likelihood of each cell, from the columns that `kernels.copula.cell_logp` lists."""
 
     kernel = staticmethod(copula.cell_logp)

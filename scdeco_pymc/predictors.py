@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from omics_pymc.formulas import Design, GroupTerm
+from omics_pymc.formulas.design import Design, GroupTerm
 from scdeco_pymc.links import Link
 from scdeco_pymc.patterns import distinct_rows
 
@@ -82,7 +82,7 @@ class Predictor:
 
     def effect_name(self, term: GroupTerm) -> str:
         """The name of a group term's effects in the posterior, such as ``"tau_1|donor"``."""
-        return _plain(f"{self.name}_{term.name}")
+        return f"{self.name}_{term.key}"
 
     def at(self, design: Design) -> Self:
         """The same predictor for other rows."""
@@ -130,7 +130,7 @@ def normal_effects(predictor: Predictor, term: GroupTerm) -> TensorVariable:
     A group with many cells samples best centred, and one with few best non-centred. So each effect
     is sampled in units of about its posterior width given `sd`, which does not change the model.
     """
-    name, dim = predictor.effect_name(term), _plain(f"{term.factor}_level")
+    name, dim = predictor.effect_name(term), term.dim
     pm.modelcontext(None).add_coord(dim, term.levels)
     indicator = np.isin(term.values, (0, 1)).all()
     unit = 1.0 if indicator or not predictor.standardise else np.sqrt(np.mean(term.values**2))
@@ -139,8 +139,3 @@ def normal_effects(predictor: Predictor, term: GroupTerm) -> TensorVariable:
     shrinkage = pt.sqrt(1 + sd**2 * information)
     standard = pm.Normal(f"{name}_standard", 0, shrinkage, dims=dim)
     return pm.Deterministic(name, standard * sd / shrinkage, dims=dim)
-
-
-def _plain(name: str) -> str:
-    """ArviZ takes no slash in a name, and PyMC reads two colons as a nested model."""
-    return name.replace("/", "_").replace("::", "_")

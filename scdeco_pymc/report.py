@@ -9,15 +9,17 @@ import pandas as pd
 from omics_pymc.errors import listing
 from omics_pymc.report import MOST_PLOTS, Plot, Report, Section, diagnostics_section, sampling_facts
 from scdeco_pymc import plots
+from scdeco_pymc.covariates import covariates, levels
+from scdeco_pymc.plots.fits import STYLES
 
 if TYPE_CHECKING:
-    from scdeco_pymc.results import CopulaFit
+    from scdeco_pymc.fit import CopulaFit
 
 
 def of_fit(fit: "CopulaFit", tables: Mapping[str, pd.DataFrame], prob: float) -> Report:
     """Report a fit, from the tables that were computed from it."""
-    columns = list(plots.covariates(fit))
-    factors = [c for c in columns if 0 < len(plots.levels(fit, c) or ()) <= len(plots.STYLES)]
+    columns = list(covariates(fit))
+    factors = [c for c in columns if 0 < len(levels(fit, c) or ()) <= len(STYLES)]
     curves = [
         Plot(
             partial(

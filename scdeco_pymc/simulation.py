@@ -6,15 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas import Design
-from omics_pymc.sampling.settings import whole
+from omics_pymc.formulas.design import Design
 from omics_pymc.tables import Table, read_table, require_columns
-from scdeco_pymc.data import column_name, mean_offset
+from scdeco_pymc.arguments import column_name, pair
+from scdeco_pymc.data import mean_offset
 from scdeco_pymc.distribution import draw
+from scdeco_pymc.families import as_marginals
 from scdeco_pymc.links import CORRELATION, LOGIT
 from scdeco_pymc.margin import COEFFICIENTS
-from scdeco_pymc.marginals import Marginal, as_marginals, pair
+from scdeco_pymc.marginals import Marginal
 
 #: The true values of scDECO's vignette, and those that suit a mean on the logit scale.
 _VIGNETTE: dict[str, ArrayLike] = {

@@ -66,14 +66,6 @@ class Sampling:
         return vars(self) | {"progressbar": not quiet}
 
 
-def check_prob(prob: float, flag: str = "--prob") -> None:
-    """Refuse a bad probability before the long work, not after it."""
-    if not 0 < prob < 1:
-        raise InputError(
-            f"{flag} is {prob:g}. Give a probability between 0 and 1, not a percentage."
-        )
-
-
 def assignments(items: Iterable[str], flag: str) -> dict[str, str]:
     """Parse ``NAME=VALUE`` items."""
     found = {}

@@ -9,7 +9,7 @@ import math
 import numba
 import numpy as np
 
-from omics_pymc.compiled import kernel
+from omics_pymc.kernels.jit import kernel
 
 UNIT = np.dtype(
     [

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
 from omics_pymc.metropolis.target import Move
 from omics_pymc.sampling.layout import Slot
-from omics_pymc.sampling.settings import whole
 
 type Along = str | tuple[str, ...] | None
 

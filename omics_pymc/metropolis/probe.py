@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omics_pymc.compiled import kernel
+from omics_pymc.kernels.jit import kernel
 from omics_pymc.metropolis import kernels
 from omics_pymc.metropolis.target import Factor, Move, log_density
 

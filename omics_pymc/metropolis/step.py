@@ -12,6 +12,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import ancestors
 from pytensor.tensor import TensorType
 
+from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
 from omics_pymc.metropolis.chain import Chain
 from omics_pymc.metropolis.moves import Block, Slide
@@ -19,7 +20,6 @@ from omics_pymc.metropolis.placement import place
 from omics_pymc.metropolis.scheme import Scheme, load_kernels
 from omics_pymc.sampling.density import compile_factors
 from omics_pymc.sampling.layout import Layout, flatten
-from omics_pymc.sampling.settings import whole
 
 
 @dataclass_state

@@ -6,55 +6,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
-from pytensor.graph import vectorize_graph
 
+from omics_pymc.draws import OverDraws
 from omics_pymc.sampling.layout import Layout
-
-_CHUNK = 128  # draws at a time, as a Deterministic may pass through a tensor of every cell
 
 
 class Expander:
-    """Computes every free variable and Deterministic from unconstrained draws.
-
-    The graph is vectorised over draws and run by NumPy, so that there is nothing to compile.
-    """
+    """Computes every free variable and Deterministic from unconstrained draws."""
 
     def __init__(self, model: pm.Model, layout: Layout) -> None:
         variables = model.free_RVs + model.deterministics
         self._names = [variable.name for variable in variables]
         self._slots = list(layout.slots.values())
-        batches = {
-            value: pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape))
-            for value in (model.rvs_to_values[rv] for rv in model.free_RVs)
-        }
-        outputs = vectorize_graph(model.replace_rvs_by_values(variables), batches)
-        self._ndims = [variable.ndim for variable in variables]
-        self._function = pm.compile(
-            list(batches.values()),
-            outputs,
-            mode="FAST_COMPILE",
-            on_unused_input="ignore",
-            allow_input_downcast=True,
-        )
+        values = [model.rvs_to_values[rv] for rv in model.free_RVs]
+        self._evaluate = OverDraws(values, model.replace_rvs_by_values(variables))
 
     def __call__(self, draws: np.ndarray) -> dict[str, np.ndarray]:
         """Turn an array (chain, draw, position) into arrays (chain, draw, ...), by name."""
         flat = draws.reshape(-1, draws.shape[-1])
-        found: dict[str, np.ndarray] = {}
-        for first in range(0, len(flat), _CHUNK):
-            chunk = flat[first : first + _CHUNK]
-            with np.errstate(all="ignore"):
-                outputs = self._function(
-                    *(chunk[:, slot.span].reshape(len(chunk), *slot.shape) for slot in self._slots)
-                )
-            for name, ndim, values in zip(self._names, self._ndims, outputs, strict=True):
-                if name not in found:  # a constant comes back with no axis of draws
-                    shape = values.shape[values.ndim - ndim :]
-                    found[name] = np.empty((len(flat), *shape), values.dtype)
-                found[name][first : first + _CHUNK] = values
+        parts = [flat[:, slot.span].reshape(len(flat), *slot.shape) for slot in self._slots]
+        with np.errstate(all="ignore"):
+            found = dict(zip(self._names, self._evaluate(parts), strict=True))
         return {name: v.reshape(*draws.shape[:2], *v.shape[1:]) for name, v in found.items()}
 
 

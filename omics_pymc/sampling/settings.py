@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError
 
 DEFAULT_MAX_SECONDS = 1200.0
@@ -65,10 +66,3 @@ class Settings:
 def available_cores() -> int:
     """Count the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def whole(name: str, value: object, least: int) -> int:
-    """Check that an argument is a whole number, no smaller than ``least``."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} is {value!r}. Give a whole number, {least} or more.")
-    return int(value)

@@ -7,10 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
-from omics_pymc.formulas import GroupTerm
-from paramedic_pymc.data import Study
+from omics_pymc.formulas.design import GroupTerm
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.priors import Priors
+from paramedic_pymc.study import Study
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,6 @@ class Effects:
     at_pivots: TensorVariable
 
 
-def group_name(term: GroupTerm) -> str:
-    """A name for a group term's variables. netCDF does not allow a slash in one."""
-    return term.name.replace("/", "_")
-
-
 def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
     """Add the slopes, as ``beta_1``, and the group effects to the model."""
     design = study.design
@@ -55,7 +50,7 @@ def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
     for term, known, unit in zip(
         design.groups, layout.group_levels, layout.group_scales, strict=True
     ):
-        name, values = group_name(term), term.values / unit
+        name, values = term.key, term.values / unit
         centre = pm.Normal(f"{name}_log_sd_centre", -0.5, 1.0)
         log_sd = pm.Normal(f"{name}_log_sd", centre, 0.5, dims="taxon")
         by_taxon = _by_level(f"{name}_own", pt.exp(log_sd)[:, None], ("taxon",), term, known)
@@ -66,11 +61,6 @@ def effects(study: Study, layout: Layout, priors: Priors) -> Effects:
     return Effects(shared, own, at_mean_covariates, at_pivots)
 
 
-def level_dim(term: GroupTerm) -> str:
-    """The dimension of a group term's levels."""
-    return f"{term.factor.replace('/', '_')}_level"
-
-
 def _by_level(
     name: str, sd: TensorLike, dims: tuple[str, ...], term: GroupTerm, known: tuple[str, ...]
 ) -> TensorVariable:
@@ -78,6 +68,6 @@ def _by_level(
     parts = []
     for suffix, levels in (("", known), ("_new", term.levels[len(known) :])):
         if levels:
-            pm.modelcontext(None).add_coord(level_dim(term) + suffix, levels)
-            parts.append(pm.Normal(name + suffix, 0.0, sd, dims=(*dims, level_dim(term) + suffix)))
+            pm.modelcontext(None).add_coord(term.dim + suffix, levels)
+            parts.append(pm.Normal(name + suffix, 0.0, sd, dims=(*dims, term.dim + suffix)))
     return pt.concatenate(parts, axis=-1)

@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import exp, kernel
+from omics_pymc.kernels.elementary import exp
+from omics_pymc.kernels.jit import kernel
 from paramedic_pymc.kernels import quadrature
 from paramedic_pymc.kernels.integrand import log_ndtr
 

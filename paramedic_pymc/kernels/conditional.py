@@ -6,7 +6,8 @@ rejection sampling accepts about two proposals in three.
 
 import numpy as np
 
-from omics_pymc.compiled import exp, inline, kernel
+from omics_pymc.kernels.elementary import exp
+from omics_pymc.kernels.jit import inline, kernel
 from paramedic_pymc.kernels.integrand import (
     END,
     LEFT,

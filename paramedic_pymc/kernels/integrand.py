@@ -18,7 +18,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import erfcx, exp, inline, kernel, log, log1p
+from omics_pymc.kernels.elementary import exp, log, log1p, scaled_tail
+from omics_pymc.kernels.jit import inline, kernel
 
 PLAIN, PROBIT, LOGISTIC = range(3)
 
@@ -59,9 +60,8 @@ def load(
 @inline
 def log_ndtr(z: float) -> tuple[float, float]:
     """The log of the standard normal distribution function, and its derivative."""
-    scaled_tail = 0.5 * erfcx(abs(z) * math.sqrt(0.5))
-    bell = exp(-0.5 * z * z)
-    mass = scaled_tail if z < 0.0 else 1.0 - scaled_tail * bell
+    tail, bell = scaled_tail(z), exp(-0.5 * z * z)
+    mass = tail if z < 0.0 else 1.0 - tail * bell
     mills = (1.0 if z < 0.0 else bell) / (math.sqrt(2 * math.pi) * mass)
     return log(mass) - (0.5 * z * z if z < 0.0 else 0.0), mills
 

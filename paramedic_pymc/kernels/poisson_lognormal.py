@@ -12,7 +12,8 @@ from functools import cache
 import numpy as np
 from scipy import ndimage, special
 
-from omics_pymc.compiled import exp, inline, kernel, log
+from omics_pymc.kernels.elementary import exp, log
+from omics_pymc.kernels.jit import inline, kernel
 from paramedic_pymc.kernels import quadrature
 from paramedic_pymc.kernels.integrand import log_ndtr
 from paramedic_pymc.kernels.quadrature import asinh

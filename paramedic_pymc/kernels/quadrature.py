@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import exp, inline, kernel, log
+from omics_pymc.kernels.elementary import exp, log
+from omics_pymc.kernels.jit import inline, kernel
 from paramedic_pymc.kernels.integrand import (
     END,
     LEFT,

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import inline, kernel, log
+from omics_pymc.kernels.elementary import log
+from omics_pymc.kernels.jit import inline, kernel
 from scdeco_pymc.kernels.elementary import copy, spread
 from scdeco_pymc.kernels.latent import HIGH, LOG_DENSITY, LOW, intervals, pull_back
 from scdeco_pymc.kernels.normal import mean_density

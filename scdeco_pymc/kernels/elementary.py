@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import exp, inline, kernel, log, polynomial
+from omics_pymc.kernels.elementary import exp, log, polynomial
+from omics_pymc.kernels.jit import inline, kernel
 
 EXP, LOG, LOGISTIC = range(3)
 

@@ -10,7 +10,8 @@ import math
 import numba
 import numpy as np
 
-from omics_pymc.compiled import inline, kernel, log, log1p, polynomial
+from omics_pymc.kernels.elementary import log, log1p, polynomial
+from omics_pymc.kernels.jit import inline, kernel
 from scdeco_pymc.kernels.elementary import copy, log_complement, log_near_one, spread
 from scdeco_pymc.kernels.normal import LOG_ROOT_2PI
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import exp, kernel, log
+from omics_pymc.kernels.elementary import exp, log
+from omics_pymc.kernels.jit import kernel
 from scdeco_pymc.kernels.elementary import log_sum
 from scdeco_pymc.kernels.normal import FAR, tail_quantile
 

@@ -9,7 +9,8 @@ import math
 import numba
 import numpy as np
 
-from omics_pymc.compiled import exp, inline, kernel, log
+from omics_pymc.kernels.elementary import exp, log
+from omics_pymc.kernels.jit import inline, kernel
 from scdeco_pymc.kernels.copula import log_copula
 from scdeco_pymc.kernels.normal import mean_density
 from scdeco_pymc.kernels.rectangle import edge_weight

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import erfcx, exp, inline, kernel, log, polynomial
+from omics_pymc.kernels.elementary import exp, log, polynomial, scaled_tail
+from omics_pymc.kernels.jit import inline, kernel
 
 #: Stands for an infinite bound, so that widths and products stay finite.
 FAR = 1e8
@@ -17,12 +18,6 @@ _START_BELOW = (1.0, 1.432788, 0.189269, 0.001308)
 
 
 @inline
-def _scaled_tail(z: float) -> float:
-    """``P(Z > |z|) * exp(z**2 / 2)``."""
-    return 0.5 * erfcx(abs(z) * math.sqrt(0.5))
-
-
-@inline
 def tail_quantile(log_p: float) -> tuple[float, float]:
     """The ``z <= 0`` with ``log Phi(z) = log_p``, and its derivative by `log_p`.
 
@@ -31,7 +26,7 @@ def tail_quantile(log_p: float) -> tuple[float, float]:
     t = math.sqrt(-2.0 * log_p)
     z = polynomial(t, _START_ABOVE) / polynomial(t, _START_BELOW) - t
     z = z if z < 0.0 else 0.0
-    tail = _scaled_tail(z)
+    tail = scaled_tail(z)
     mills = _ROOT_2PI * tail
     step = (log_p + 0.5 * z * z - log(tail)) * mills
     hazard = 1.0 / mills
@@ -57,7 +52,7 @@ def mean_density(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         mirrored = middle > 0.0
         near, far = (-low[i], -high[i]) if mirrored else (high[i], low[i])
         fall = exp(-width * abs(middle))  # density at the far end over that at the near end
-        near_tail, far_tail = _scaled_tail(near), fall * _scaled_tail(far)
+        near_tail, far_tail = scaled_tail(near), fall * scaled_tail(far)
         # An interval on one side of 0 keeps its mass in units of exp(-near**2 / 2).
         one_sided = near <= 0.0
         height = 1.0 if one_sided else exp(-0.5 * near * near)

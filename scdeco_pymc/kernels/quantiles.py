@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from omics_pymc.compiled import kernel
+from omics_pymc.kernels.jit import kernel
 
 LARGEST_SUMMED = 500
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from formulae.terms import Term, Variable
 
+from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formula_terms import columns_of, parse
-from omics_pymc.sampling.settings import whole
+from omics_pymc.formulas.parsing import columns_of, parse
 from omics_pymc.tables import Table, require_columns
 from scdeco_pymc.data import Data, Dataset, common_cells
+from scdeco_pymc.fit import CopulaFit
 from scdeco_pymc.model import CopulaModel
 from scdeco_pymc.priors import Priors
-from scdeco_pymc.results import CopulaFit
 from scdeco_pymc.screening.panel import option_of
 
 _OPTIONS = ("correlation", "donor", "mean", "dropout", "marginals", "depth", "layer")

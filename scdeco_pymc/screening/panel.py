@@ -11,8 +11,10 @@ from scipy import sparse
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.tables import label
-from scdeco_pymc.data import Dataset, column_name, mean_offset, measured
-from scdeco_pymc.marginals import Marginal, as_marginal, pair
+from scdeco_pymc.arguments import column_name, pair
+from scdeco_pymc.data import Dataset, mean_offset, measured
+from scdeco_pymc.families import as_marginal
+from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.screening.margins import Features
 from scdeco_pymc.sources import Source, TableSource
 

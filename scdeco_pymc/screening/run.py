@@ -13,10 +13,13 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from scipy import stats
 
-from omics_pymc.sampling.settings import available_cores, whole
+from omics_pymc.arguments import whole
+from omics_pymc.sampling.settings import available_cores
 from omics_pymc.tables import Table
-from scdeco_pymc.data import Data, Dataset, column_name, common_cells, formula_columns
-from scdeco_pymc.marginals import FAMILIES, Marginal
+from scdeco_pymc.arguments import column_name
+from scdeco_pymc.data import Data, Dataset, common_cells, formula_columns
+from scdeco_pymc.families import FAMILIES
+from scdeco_pymc.marginals import Marginal
 from scdeco_pymc.screening.checkpoint import Checkpoint
 from scdeco_pymc.screening.pairs import Status
 from scdeco_pymc.screening.panel import Block, Panel

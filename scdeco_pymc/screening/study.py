@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas import Design
+from omics_pymc.formulas.design import Design
 from omics_pymc.tables import labels, refuse
 from scdeco_pymc.kernels.mehler import CHUNK
 from scdeco_pymc.patterns import distinct_rows

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from omics_pymc.errors import InputError
-from omics_pymc.formulas import Design
+from omics_pymc.formulas.design import Design
 
 
 @pytest.fixture

@@ -11,13 +11,12 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
-from omics_pymc import Fit, interval
+from omics_pymc.draws import OverDraws, interval, thin
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas import Design
-from omics_pymc.sampling.settings import whole
+from omics_pymc.fit import Fit
+from omics_pymc.formulas.design import Design
 from omics_pymc.tables import Table, open_table
 from scdeco_pymc.patterns import distinct_rows
 from scdeco_pymc.predictors import Predictor
@@ -149,9 +148,8 @@ class CopulaFit(Fit):
         return arviz_stats.loo(self.log_likelihood(draws), pointwise=True)
 
     def _thinned(self, draws: int) -> xr.DataTree:
-        sizes = self.idata["posterior"].sizes
-        step = max(1, sizes["chain"] * sizes["draw"] // whole("draws", draws, 1))
-        return self.idata.isel(draw=slice(None, None, step), missing_dims="ignore").copy()
+        kept = thin(self.idata["posterior"].to_dataset(), draws)["draw"].to_numpy()
+        return self.idata.sel(draw=kept).copy()
 
     def _sampled_margins(self) -> list[Any]:
         """A subclass may have fixed an alpha, or given it a dimension."""
@@ -188,13 +186,14 @@ class CopulaFit(Fit):
         predictor = self.builder.correlation
         with pm.Model() as model:
             linear = self.builder.linear_predictor(predictor.at(_coded(predictor, table, name)))
-        named = [
-            v for v in model.free_RVs + model.deterministics if v.name in self.idata["posterior"]
-        ]
-        needed = set(ancestors([linear], blockers=named)).intersection(named)
-        draws = {variable: pt.as_tensor(self._draws(variable.name)) for variable in needed}
-        values = vectorize_graph(pt.atleast_1d(linear), draws).eval(mode="FAST_COMPILE")
+        posterior = self.idata["posterior"]
+        named = [v for v in model.free_RVs + model.deterministics if v.name in posterior]
+        variables = [v for v in ancestors([linear], blockers=named) if v in named]
         shape = (self.run.chains * self.run.draws, len(table))
+        if not variables:  # as in "~ 0"
+            return np.broadcast_to(predictor.link.inverse(linear.eval(mode="FAST_COMPILE")), shape)
+        evaluate = OverDraws(variables, [pt.atleast_1d(linear)])
+        (values,) = evaluate([self._draws(variable.name) for variable in variables])
         return np.broadcast_to(predictor.link.inverse(values), shape)
 
 

@@ -1,4 +1,4 @@
-"""Decorators for numba kernels, and elementary functions that vectorise.
+"""Elementary functions that vectorise.
 
 A call to the C library's ``exp`` or ``log`` keeps LLVM from vectorising the loop around it. These
 versions are branch-free arithmetic, accurate to a few units in the last place, so a loop over
@@ -6,7 +6,6 @@ contiguous arrays runs several elements at a time.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -15,18 +14,7 @@ from numba.extending import intrinsic
 from numpy.polynomial import chebyshev
 from scipy import special
 
-# Reassociation would undo the split constants below, and other fast-math flags drop infinities.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-
-
-def kernel[F: Callable[..., Any]](function: F) -> F:
-    """Compile a function once, cached on disk and free of the interpreter lock."""
-    return numba.njit(**_OPTIONS)(function)
-
-
-def inline[F: Callable[..., Any]](function: F) -> F:
-    """Compile a function into each of its callers, so that their loops can vectorise."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+from omics_pymc.kernels.jit import inline
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -126,3 +114,9 @@ def erfcx(x: float) -> float:
     """``exp(x**2) * erfc(x)`` for ``x >= 0``."""
     inverse = 1.0 / (x + 4.0)
     return polynomial(1.0 - 8.0 * inverse, _ERFCX_SERIES) * inverse
+
+
+@inline
+def scaled_tail(z: float) -> float:
+    """``P(Z > |z|) * exp(z**2 / 2)`` for a standard normal ``Z``."""
+    return 0.5 * erfcx(abs(z) * math.sqrt(0.5))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from omics_pymc.formulas import Design
+from omics_pymc.formulas.design import Design
 
 
 @dataclass(frozen=True, eq=False)

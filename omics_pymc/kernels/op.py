@@ -16,8 +16,7 @@ from pytensor.graph import Apply, FunctionGraph, Op, Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
-from omics_pymc import compiled, linking
-from omics_pymc.linking import by_address, compile_for
+from omics_pymc.kernels.linking import by_address, compile_for
 
 
 class KernelOp(Op):
@@ -31,7 +30,7 @@ class KernelOp(Op):
         not read when ``gradient`` is false, so they may then be empty.
     ``differentiable``
         The positions of the inputs that the derivatives belong to. Such an input has the shape
-        of the value, or of its leading axes.
+        of the value or of its leading axes, or is a vector of one value that all entries share.
 
     A kernel with several values sets ``values``, and returns them first; then, for each
     differentiable input in turn, the derivative of each value.
@@ -80,7 +79,9 @@ class KernelOp(Op):
             outputs = self.with_gradient(True).make_node(*inputs).outputs
         for order, position in enumerate(self.differentiable, start=1):
             total = pt.add(*(cotangents[k] * outputs[order * self.values + k] for k in used))
-            gradients[position] = total.sum(tuple(range(inputs[position].ndim, total.ndim)))
+            total = total.sum(tuple(range(inputs[position].ndim, total.ndim)))
+            shared = inputs[position].type.shape == (1,)
+            gradients[position] = total.sum(keepdims=True) if shared else total
         return gradients
 
     def with_gradient(self, gradient: bool) -> "KernelOp":
@@ -114,7 +115,7 @@ def _source_digest(folder: Path) -> str:
     """PyTensor's cache ignores a kernel's code, so the key covers every file of kernels near it."""
     sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
     kernels = [source for source in sources if b"@kernel" in source or b"@inline" in source]
-    shared = [Path(file).read_bytes() for file in (__file__, compiled.__file__, linking.__file__)]
+    shared = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     return hashlib.sha256(b"".join(kernels + shared)).hexdigest()
 
 

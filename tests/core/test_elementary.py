@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from omics_pymc import compiled
+from omics_pymc.kernels import elementary
 
 WIDE = np.random.default_rng(0).uniform(-700, 700, 2000)
 
@@ -12,10 +12,10 @@ WIDE = np.random.default_rng(0).uniform(-700, 700, 2000)
 @pytest.mark.parametrize(
     ("ours", "exact", "points"),
     [
-        (compiled.exp, np.exp, WIDE),
-        (compiled.log, np.log, np.exp([*WIDE, *WIDE / 1e4])),
-        (compiled.log1p, np.log1p, np.exp(WIDE / 10)),
-        (compiled.erfcx, special.erfcx, [0, *np.exp(WIDE / 50)]),
+        (elementary.exp, np.exp, WIDE),
+        (elementary.log, np.log, np.exp([*WIDE, *WIDE / 1e4])),
+        (elementary.log1p, np.log1p, np.exp(WIDE / 10)),
+        (elementary.erfcx, special.erfcx, [0, *np.exp(WIDE / 50)]),
     ],
 )
 def test_accuracy(ours, exact, points):
@@ -23,7 +23,7 @@ def test_accuracy(ours, exact, points):
 
 
 def test_limits():
-    found = [compiled.exp(x) for x in (-np.inf, -800.0, 800.0, np.inf, np.nan)]
+    found = [elementary.exp(x) for x in (-np.inf, -800.0, 800.0, np.inf, np.nan)]
     np.testing.assert_equal(found, [0, 0, np.inf, np.inf, np.nan])
-    found = [compiled.log(x) for x in (-1.0, 0.0, 1.0, np.inf, np.nan)]
+    found = [elementary.log(x) for x in (-1.0, 0.0, 1.0, np.inf, np.nan)]
     np.testing.assert_equal(found, [np.nan, -np.inf, 0, np.inf, np.nan])
