@@ -79,6 +79,11 @@ class Layout:
         """The number of spike-ins and assayed taxa."""
         return len(self.spike_ins) + self.n_assayed
 
+    @property
+    def n_major(self) -> int:
+        """The number of anchors and dominant taxa, whose efficiencies enter a measured total."""
+        return self.n_anchors + self.n_dominant if self.has_totals else 0
+
     @classmethod
     def of(cls, study: Study, keep_unseen: bool) -> Self:
         """Arrange a study's taxa, with or without the unassayed ones that have no reads."""
@@ -147,6 +152,8 @@ class Layout:
             "unassayed": unassayed,
             "dominant": unassayed[: self.n_dominant],
             "minor": unassayed[self.n_dominant :],
+            "major": self.sequenced[: self.n_major],
+            "non_major": self.sequenced[self.n_major :],
             "taxon_class": ["assayed", "unassayed"],
             "term": study.design.terms[1:],
             "batch": batches,

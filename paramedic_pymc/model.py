@@ -265,10 +265,8 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         return moves.scheme(model, self.study, self.layout)
 
     def default_sampler(self) -> str:
-        # Metropolis needs independent taxa. The literal multinomial couples them, and so do totals
-        # once every taxon has an efficiency in each batch.
-        coupled = self.layout.has_totals and self.study.batches is not None and self.efficiency
-        return "metropolis" if self._collapses and not coupled else "nuts"
+        # Metropolis needs independent taxa, and the literal multinomial couples them.
+        return "metropolis" if self._collapses else "nuts"
 
     def nuts_options(self) -> dict[str, Any]:
         return {"adaptation": "low_rank", "target_accept": 0.85}

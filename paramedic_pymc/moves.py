@@ -25,19 +25,19 @@ def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
     """The moves of one sweep, on the variables that this model has."""
     free = {variable.name for variable in model.free_RVs}
     moves = [
-        *_blocks(),
+        *_blocks(layout),
         *_scale_slides(layout),
         *_level_slides(model, study, layout),
         *_effect_slides(study, layout, free),
-        *_batch_slides(study),
+        *_batch_slides(study, free),
         *_anchor_rounds(layout),
     ]
     return complete(model, moves, free)
 
 
-def sample_scheme(model: pm.Model, local: set[str]) -> list[Move]:
+def sample_scheme(model: pm.Model, layout: Layout, local: set[str]) -> list[Move]:
     """The moves for predicting, when only the ``local`` variables are sampled."""
-    return complete(model, list(_blocks()), local)
+    return complete(model, list(_blocks(layout)), local)
 
 
 def complete(model: pm.Model, moves: list[Move], free: set[str]) -> list[Move]:
@@ -61,13 +61,15 @@ def complete(model: pm.Model, moves: list[Move], free: set[str]) -> list[Move]:
     return kept
 
 
-def _blocks() -> Iterator[Move]:
+def _blocks(layout: Layout) -> Iterator[Move]:
     yield Block(["abundance", "log_spread"], along="taxon")
     yield Block(["reads_per_copy", "apparent_level"], along="sample_id")
     # Alone, the rate needs only the anchored cells. Discordant ones can give it several modes.
     yield Block(["reads_per_copy"], along="sample_id")
     yield Block(["own_effect"], along="taxon")
-    yield Block(["batch_effect"], along="sequenced")
+    yield Block(["dominant_efficiency"], along="dominant", repeat=3 if layout.n_anchors else 1)
+    yield Block(["major_batch_effect"], along="major")
+    yield Block(["batch_effect"], along="non_major")
     yield Block(["reference_efficiency", "efficiency_variance"], repeat=2)
     yield Block(["changed_share", "effect_sd"], along="term", repeat=2)
     yield Block(["shared_effect"], repeat=3)
@@ -96,7 +98,10 @@ def _scale_slides(layout: Layout) -> Iterator[Move]:
         "abundance": unassayed,
         "beta_0_centre": [0, 1],
     }
-    yield Slide({"relative_efficiency": 1, **others, **same_reads}, every=2)
+    yield Slide({"relative_efficiency": 1, "total_efficiency": 1, **others, **same_reads}, every=2)
+    # The anchors together become less efficient than the rest, and the totals do not notice.
+    same_totals = {"total_calibration": 1, "total_efficiency": 1, "dominant_efficiency": 1}
+    yield Slide({**same_totals, "reference_efficiency": -1}, repeat=2)
     yield Slide({"total_efficiency": 1, "total_calibration": 1}, repeat=2)
     if layout.n_dominant:
         yield Slide({"efficiency_variance": 2}, {"dominant_efficiency": 1})
@@ -154,18 +159,19 @@ def _effect_slides(study: Study, layout: Layout, free: set[str]) -> Iterator[Mov
                 yield Slide({shared: -per_level, "shared_effect": term}, repeat=2)
 
 
-def _batch_slides(study: Study) -> Iterator[Move]:
+def _batch_slides(study: Study, free: set[str]) -> Iterator[Move]:
     """All taxa become more efficient in some batches, and those runs' rates fall to match."""
     batches, n = study.batches, len(study.sample_ids)
-    if batches is None or len(batches.categories) < 2:
+    if batches is None or not free & {"batch_effect", "major_batch_effect"}:
         return
     basis = helmert(len(batches.categories))
     for contrast, by_run in zip(np.eye(len(basis)), basis[:, batches.codes], strict=True):
         yield Slide(
             {
-                "batch_effect": contrast,
                 "reads_per_copy": -by_run[:n],
                 "apparent_level": -by_run[:n],
                 "run_depth": by_run[study.run_sample[n:]] - by_run[n:],
+                "batch_effect": contrast,
+                "major_batch_effect": contrast,
             }
         )

@@ -48,7 +48,7 @@ class Chain:
         self._watch_until = 0  # the sweep up to which every move is checked
         self._scaling: float | None = None
         self._takes_shortcuts = any(
-            plan.owners is not None or plan.factors != cautious_plan(factors, move).factors
+            plan.owners or plan.factors != cautious_plan(factors, move).factors
             for move, plan in zip(moves, plans, strict=True)
         )
         self.move_to(factors, x)
@@ -121,75 +121,73 @@ class Chain:
         """Update every unit of a move once, and return the share accepted."""
         rng.standard_normal(out=proposal.normal)
         rng.random(out=proposal.uniform)
-        accepted = 0
-        for first, last in self._turns(m):
-            self._propose(proposal, first, last)
-            news = self._weigh(factors, m, proposal, first)
-            if news is None:
-                break
-            accepted += (count := self._decide(proposal, first, last))
-            if count:
-                self._commit(m, proposal, news)
+        self._propose(proposal)
+        owned = self._weigh_owned(factors, m, proposal)
+        plan, count = self.plans[m], len(proposal.index)
+        if plan.coupled:
+            accepted = sum(self._take_turn(factors, plan, proposal, u) for u in range(count))
+        else:
+            accepted = self._decide(proposal, 0, count)
+        for k, new in owned.items() if accepted else ():
+            kernels.commit(new, self.terms[k], plan.owners[k], proposal.accepted)
         if self.tuning and proposal.normal.shape[1] > 1:
             kernels.reshape_walks(proposal.shape[2], proposal.units, proposal.normal)
-        return accepted / len(proposal.index)
+        return accepted / count
 
-    def _turns(self, m: int) -> list[tuple[int, int]]:
-        """List the ranges of units that move at once."""
-        count = len(self.moves[m].index)
-        together = count == 1 or self.plans[m].owners is not None
-        return [(0, count)] if together else [(u, u + 1) for u in range(count)]
+    def _weigh_owned(
+        self, factors: Sequence[Factor], m: int, proposal: Proposal
+    ) -> dict[int, np.ndarray]:
+        """Add each unit's change in the terms that it owns to ``log_ratio``, and return the terms.
 
-    def _weigh(
-        self, factors: Sequence[Factor], m: int, proposal: Proposal, first: int
-    ) -> list[np.ndarray] | None:
-        """Add the change in density to ``log_ratio``, and return the factors' new terms.
-
-        If units turn out to be coupled, drop the proposal and return None.
+        A factor that turns out to couple units is left to `_weigh_coupled`, now and from now on.
         """
-        plan, news = self.plans[m], []
-        for i, k in enumerate(plan.factors):
-            news.append(new := factors[k].terms(self._y))
-            if plan.owners is None:
-                kernels.weigh_all(new, self.terms[k], proposal.log_ratio, first)
-                continue
-            while not kernels.weigh(new, self.terms[k], plan.owners[i], proposal.log_ratio):
-                known = plan.owners[i]
-                owner = find_owners(
-                    factors[k], proposal.index, self.x, self._y, self.terms[k], known
-                )
+        news = {}
+        for k, known in self.plans[m].owners.items():
+            news[k], old = factors[k].terms(self._y), self.terms[k]
+            while not kernels.weigh(news[k], old, known, proposal.log_ratio):
+                owner = find_owners(factors[k], proposal.index, self.x, self._y, old, known)
                 if owner is None or np.array_equal(owner, known):
-                    self.plans[m], self._y = Plan(plan.factors), self.x.copy()
+                    self.plans[m] = self.plans[m].with_owner(k, None)
                     report_plan(m, self.moves[m], self.plans[m])
-                    return None
-                owners = (*plan.owners[:i], owner, *plan.owners[i + 1 :])
-                self.plans[m] = plan = Plan(plan.factors, owners)
+                    del news[k]
+                    break
+                self.plans[m], known = self.plans[m].with_owner(k, owner), owner
         return news
 
-    def _commit(self, m: int, proposal: Proposal, news: list[np.ndarray]) -> None:
-        plan = self.plans[m]
-        for i, k in enumerate(plan.factors):
-            if plan.owners is None:
-                self.terms[k][:] = news[i]
-            else:
-                kernels.commit(news[i], self.terms[k], plan.owners[i], proposal.accepted)
+    def _weigh_coupled(
+        self, factors: Sequence[Factor], plan: Plan, proposal: Proposal, u: int
+    ) -> list[np.ndarray]:
+        """Add the change that one unit alone makes in the coupled factors, and return the terms."""
+        point = self._y
+        if len(proposal.index) > 1:
+            point = kernels.with_unit(self.x, self._y, proposal.index, u)
+        news = [factors[k].terms(point) for k in plan.coupled]
+        for k, new in zip(plan.coupled, news, strict=True):
+            kernels.weigh_all(new, self.terms[k], proposal.log_ratio, u)
+        return news
+
+    def _take_turn(self, factors: Sequence[Factor], plan: Plan, proposal: Proposal, u: int) -> int:
+        """Accept or reject one unit, given where those before it went."""
+        news = self._weigh_coupled(factors, plan, proposal, u)
+        if accepted := self._decide(proposal, u, u + 1):
+            for k, new in zip(plan.coupled, news, strict=True):
+                self.terms[k][:] = new
+        return accepted
 
     def _rise(self, factors: Sequence[Factor], m: int, steps: np.ndarray) -> np.ndarray:
         """Measure how each unit's step, taken alone, would change the log density."""
         proposal = self.proposals[m]
         proposal.log_ratio[:] = 0
-        for first, last in self._turns(m):
-            index = proposal.index[first:last]
-            self._y[index] += steps[first:last]
-            if self._weigh(factors, m, proposal, first) is None:
-                return self._rise(factors, m, steps)
-            self._y[index] = self.x[index]
+        self._y[proposal.index] += steps
+        self._weigh_owned(factors, m, proposal)
+        for u in range(len(steps)) if self.plans[m].coupled else ():
+            self._weigh_coupled(factors, self.plans[m], proposal, u)
+        self._y[:] = self.x
         return proposal.log_ratio.copy()
 
-    def _propose(self, p: Proposal, first: int, last: int) -> None:
+    def _propose(self, p: Proposal) -> None:
         propose: Any = kernels.propose_slide if p.slides else kernels.propose_block
-        buffers = p.units, p.normal, p.uniform, p.log_ratio
-        propose(self.x, self._y, p.index, *p.shape, *buffers, first, last)
+        propose(self.x, self._y, p.index, *p.shape, p.units, p.normal, p.uniform, p.log_ratio)
 
     def _decide(self, p: Proposal, first: int, last: int) -> int:
         buffers = p.units, p.uniform, p.log_ratio, p.accepted
@@ -232,9 +230,9 @@ class Chain:
     def _distrust(self, factors: Sequence[Factor], m: int) -> None:
         """Make a move evaluate the factors that it skipped or, if none, take units one by one."""
         plan, cautious = self.plans[m], cautious_plan(factors, self.moves[m])
-        if plan.owners is not None and plan.factors != cautious.factors:
-            unknown = (np.full(len(self.terms[k]), NO_OWNER, np.int32) for k in cautious.factors)
-            self.plans[m] = Plan(cautious.factors, tuple(unknown))
+        if plan.owners and plan.factors != cautious.factors:
+            unknown = {k: np.full(len(self.terms[k]), NO_OWNER, np.int32) for k in cautious.factors}
+            self.plans[m] = Plan(cautious.factors, unknown)
         else:
             self.plans[m] = cautious
         report_plan(m, self.moves[m], self.plans[m])

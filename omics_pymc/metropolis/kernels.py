@@ -1,7 +1,7 @@
 """The compiled steps of a move: propose, weigh the change in density, decide, commit.
 
-``x`` is the current vector and ``y`` the proposed one; between moves they are equal. A kernel acts
-on the units ``first`` to ``last``, and takes its randomness from arrays that the caller fills.
+``x`` is the current vector and ``y`` the proposed one; between moves they are equal. A kernel takes
+its randomness from arrays that the caller fills.
 """
 
 import math
@@ -71,8 +71,6 @@ def propose_block(
     normal: np.ndarray,
     uniform: np.ndarray,
     log_ratio: np.ndarray,
-    first: int,
-    last: int,
 ) -> None:
     """Propose from a Student-t or by a walk, and start ``log_ratio`` at the proposal's part.
 
@@ -82,7 +80,7 @@ def propose_block(
     size = index.shape[1]
     freedom = 2 * (uniform.shape[1] - TAIL)
     before, after = np.empty(size), np.empty(size)  # in the Student-t's standard coordinates
-    for u in range(first, last):
+    for u in range(len(index)):
         unit = units[u]
         length = _choose(unit, size, uniform[u, KIND], uniform[u, LENGTH])
         norm = 0.0
@@ -174,13 +172,20 @@ def propose_slide(
     normal: np.ndarray,
     uniform: np.ndarray,
     log_ratio: np.ndarray,
-    first: int,
-    last: int,
 ) -> None:
     """Propose a step along a ridge, and start ``log_ratio`` at its log Jacobian."""
-    for u in range(first, last):
+    for u in range(len(index)):
         length = _choose(units[u], normal.shape[1], uniform[u, KIND], uniform[u, LENGTH])
         log_ratio[u] = slide(x, y, index, shift, power, u, math.copysign(length, normal[u, 0]))
+
+
+@kernel
+def with_unit(x: np.ndarray, y: np.ndarray, index: np.ndarray, u: int) -> np.ndarray:
+    """A copy of ``x`` with one unit's entries from ``y``."""
+    point = x.copy()
+    for at in index[u]:
+        point[at] = y[at]
+    return point
 
 
 @numba.njit(cache=True, fastmath={"reassoc"})  # the sum vectorises only if it may be reordered
@@ -223,7 +228,7 @@ def decide(
     last: int,
     tuning: bool,
 ) -> int:
-    """Accept or reject each unit, make ``x`` and ``y`` equal again, and count the accepted."""
+    """Accept or reject some units, make ``x`` and ``y`` equal there, and count the accepted."""
     count = 0
     for u in range(first, last):
         chance = math.exp(min(log_ratio[u], 0.0)) if math.isfinite(log_ratio[u]) else 0.0

@@ -1,8 +1,9 @@
 """Find, by trying it, which terms of the density a move changes and which unit changes each."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -22,12 +23,23 @@ class Plan:
     ----------
     factors : tuple of int
         The factors that it can change.
-    owners : tuple of ndarray, or None
-        For each of those, the unit that changes each term. None if units go one at a time.
+    owners : dict
+        For those in which each term depends on one unit at most, the unit that changes each term.
+        One evaluation of them serves all units.
     """
 
     factors: tuple[int, ...]
-    owners: tuple[np.ndarray, ...] | None = None
+    owners: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def coupled(self) -> tuple[int, ...]:
+        """The other factors, which are evaluated for each unit in turn."""
+        return tuple(k for k in self.factors if k not in self.owners)
+
+    def with_owner(self, k: int, owner: np.ndarray | None) -> "Plan":
+        """This plan with other owners of a factor's terms; with None, that factor is coupled."""
+        others = {key: value for key, value in self.owners.items() if key != k}
+        return Plan(self.factors, others if owner is None else others | {k: owner})
 
 
 def cautious_plan(factors: Sequence[Factor], move: Move) -> Plan:
@@ -38,7 +50,7 @@ def cautious_plan(factors: Sequence[Factor], move: Move) -> Plan:
 def report_plan(number: int, move: Move, plan: Plan) -> None:
     """Log how a move is evaluated, as a warning if that is far slower than it looks."""
     units, size = move.index.shape
-    coupled = units > 1 and plan.owners is None
+    coupled = units > 1 and bool(plan.coupled)
     _log.log(
         logging.WARNING if coupled and units > 100 else logging.DEBUG,
         "Metropolis move %d has %d units of size %d and evaluates factors %s.%s",
@@ -64,15 +76,13 @@ class Probe:
             changing = tuple(k for k in changing if not self._cancels(k, trials))
         if len(move.index) == 1:
             return Plan(changing)
-        x, owners = self._points[0], []
+        x, plan = self._points[0], Plan(changing)
         y = self._displace(move, x, changing)
         for k in changing:
             old = self._terms[0][k]
             unknown = np.full(len(old), NO_OWNER, np.int32)
-            if (owner := find_owners(self._factors[k], move.index, x, y, old, unknown)) is None:
-                return Plan(changing)
-            owners.append(owner)
-        return Plan(changing, tuple(owners))
+            plan = plan.with_owner(k, find_owners(self._factors[k], move.index, x, y, old, unknown))
+        return plan
 
     def _cancels(self, k: int, trials: Sequence[np.ndarray]) -> bool:
         """Whether a factor is constant along a slide, and not merely flat as a constraint is."""

@@ -112,7 +112,8 @@ def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:
     splits = [np.moveaxis(positions, axis, 0) for axis in range(positions.ndim)]
     rows = [Move(split.reshape(len(split), -1).copy()) for split in splits if split.ndim > 1]
     for move in (entries, *rows):
-        if move.index.shape[1] <= LARGEST_JOINT_BLOCK and (plan := probe.plan(move)).owners:
+        splits_up = len(move.index) > 1 and move.index.shape[1] <= LARGEST_JOINT_BLOCK
+        if splits_up and not (plan := probe.plan(move)).coupled:
             return move, plan
     move = Move(positions.reshape(1, -1)) if positions.size <= LARGEST_JOINT_BLOCK else entries
     return move, probe.plan(move)

@@ -44,14 +44,16 @@ def collapsed(study: Study, layout: Layout, community: Community, qpcr_model: Qp
         pm.Potential("unsequenced", -0.5 * scale[unsequenced] ** 2)
     by_batch = _pool_runs(study, run_reads, efficiencies)
     if layout.has_totals:
-        correction = _log_mean_inverse_efficiency(study, layout, reads, efficiencies, by_batch)
+        counted = run_reads[:, : len(origin)].copy()  # each sample's deepest run
+        counted[: 0 if study.totals_include_spike_ins else n_spiked] = 0.0
+        correction = _log_mean_inverse_efficiency(study, layout, counted, efficiencies)
         if not n_anchors and community.level_sd is not None:
             # Totals alone pin the total, so sample that and let the rate follow the efficiencies.
             log_ratio, scale = -scale, scale + correction
         else:
             log_ratio = correction - scale
-        depth = reads[0 if study.totals_include_spike_ins else n_spiked :].sum(axis=0)
-        observe_totals(study, layout, np.log(np.maximum(depth, 1)) - origin + log_ratio)
+        log_depth = np.log(np.maximum(counted.sum(axis=0), 1))
+        observe_totals(study, layout, log_depth - origin + log_ratio)
 
     # Unassayed taxa see only the sum of a sample's rate and level, so that sum is sampled.
     apparent = scale + community.level_mean
@@ -125,23 +127,16 @@ def _pool_runs(study: Study, run_reads: np.ndarray, efficiencies: Efficiencies) 
 
 
 def _log_mean_inverse_efficiency(
-    study: Study,
-    layout: Layout,
-    reads: np.ndarray,
-    efficiencies: Efficiencies,
-    by_batch: TensorVariable,
+    study: Study, layout: Layout, reads: np.ndarray, efficiencies: Efficiencies
 ) -> TensorVariable:
-    """The log of ``sum(share of reads / efficiency)``, which turns a depth into a total.
+    """The log of ``sum(share of reads / efficiency)``, which turns a run's depth into a total.
 
     The errors of the many minor taxa average out, so they enter with their expected value.
     """
-    counted = reads.copy()
-    counted[: 0 if study.totals_include_spike_ins else len(layout.spike_ins)] = 0.0
-    counted[-1, ~counted.any(axis=0)] = 1.0  # such a sample has no total; this keeps it finite
-    shares = counted / counted.sum(axis=0)
-    if study.batches is not None:
-        shares = shares * pt.exp(-by_batch)
-    major = efficiencies_in_total(layout, efficiencies)
-    n_major = layout.n_anchors + layout.n_dominant
-    minor = shares[n_major:].sum(axis=0) * pt.exp(-efficiencies.typical)
-    return pt.log(pt.exp(-major) @ shares[:n_major] + minor)
+    shares = reads / np.maximum(reads.sum(axis=0), 1)
+    major = shares[: layout.n_major]
+    minor = np.where(reads.any(axis=0), shares[layout.n_major :].sum(axis=0), 1.0)  # stays finite
+    if study.batches is not None and efficiencies.major_by_batch is not None:
+        major = major * pt.exp(-efficiencies.major_by_batch)[:, study.batches.codes[: len(minor)]]
+    inverse = pt.exp(-efficiencies_in_total(layout, efficiencies))
+    return pt.log(inverse @ major + minor * pt.exp(-efficiencies.typical))

@@ -25,6 +25,8 @@ class Efficiencies:
         In the same terms, the efficiency that turns many minor taxa's reads into their total.
     by_batch : matrix or None
         Sequenced taxon by batch: the departure from the average.
+    major_by_batch : matrix or None
+        Its rows that enter a measured total, as a variable that the other taxa leave alone.
     """
 
     anchors: TensorVariable
@@ -32,6 +34,7 @@ class Efficiencies:
     minor: TensorVariable
     typical: TensorVariable
     by_batch: TensorVariable | None = None
+    major_by_batch: TensorVariable | None = None
 
     @property
     def relative(self) -> TensorVariable:
@@ -69,13 +72,13 @@ def varying_efficiencies(
     minor = sd * standard_normal("efficiency_z", "minor") - reference
 
     log_e = reference + pt.concatenate([anchors, dominant, minor])
-    by_batch, n_spiked = None, len(layout.spike_ins)
+    by_batch = major_by_batch = None
+    n_spiked = len(layout.spike_ins)
     dims = ("batch",) if n_batches else ()
     if n_batches:
-        by_batch = pt.zeros((len(layout.sequenced), 1))
-        if n_batches > 1:
-            contrasts = pm.Normal("batch_effect", 0, sigma_xi, dims=("sequenced", "batch_contrast"))
-            by_batch = contrasts @ helmert(n_batches)
+        major_by_batch = _by_batch("major_batch_effect", "major", sigma_xi, n_batches)
+        rest = _by_batch("batch_effect", "non_major", sigma_xi, n_batches)
+        by_batch = pt.concatenate([major_by_batch, rest])
         # The data say nothing on how a taxon's average splits into its median and its batches.
         share = sigma_e**2 / sd**2
         log_xi = share * log_e + pt.sqrt(share * batch_variance) * standard_normal(
@@ -86,4 +89,13 @@ def varying_efficiencies(
     pm.Deterministic("e", pt.exp(log_e[n_spiked:]), dims=("taxon", *dims))
     if n_spiked:
         pm.Deterministic("e_spike_in", pt.exp(log_e[:n_spiked]), dims=("spike_in", *dims))
-    return Efficiencies(anchors, dominant, minor, -reference - sd**2 / 2, by_batch)
+    variance = sigma_e**2 + (sigma_xi**2 if n_batches else 0.0)  # of one taxon in one run
+    typical = -reference - variance / 2
+    return Efficiencies(anchors, dominant, minor, typical, by_batch, major_by_batch)
+
+
+def _by_batch(name: str, dim: str, sigma_xi: float, n_batches: int) -> TensorVariable:
+    """Some taxa's departures from their average over batches, sampled as orthonormal contrasts."""
+    if not has_dim(dim) or n_batches == 1:
+        return pt.zeros((len(pm.modelcontext(None).coords.get(dim, ())), n_batches))
+    return pm.Normal(name, 0, sigma_xi, dims=(dim, "batch_contrast")) @ helmert(n_batches)

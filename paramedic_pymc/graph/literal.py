@@ -73,7 +73,7 @@ def literal(
         )
     if layout.has_totals:
         spiked = np.where(added, amounts, 0.0) * study.totals_include_spike_ins
-        n_major = layout.n_anchors + layout.n_dominant
+        n_major = layout.n_major
         bias = efficiencies.relative[:n_major] - efficiencies_in_total(layout, efficiencies)
         weights = pt.exp(pt.zeros(len(layout.sequenced))[:n_major].set(bias))
         observe_totals(study, layout, pt.log(weights @ pt.concatenate([spiked, pt.exp(log_mu)])))

@@ -22,9 +22,6 @@ def efficiencies_in_total(layout: Layout, efficiencies: Efficiencies) -> TensorV
     major = pt.concatenate([efficiencies.anchors, efficiencies.dominant])
     if not layout.n_anchors:
         return major
-    pm.modelcontext(None).add_coord(
-        "major", layout.sequenced[: layout.n_anchors + layout.n_dominant]
-    )
     sd = pm.InverseGamma("total_efficiency_variance", 2.0, 0.5) ** 0.5
     return pm.Normal("total_efficiency", major, sd, dims="major")
 

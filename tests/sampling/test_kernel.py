@@ -97,7 +97,7 @@ def test_sweeps_leave_exact_draws_exact_whatever_the_proposal(close):
     factors = factors_of(x.size, lambda x: -(straighten(x) ** 2).sum(axis=-1) / 2)
     mean, root = np.tile([0.4, 0.3], (count, 1)), np.tile([[0.8, 0], [0.3, 1.5]], (count, 1, 1))
     move = Move(np.arange(x.size).reshape(x.shape), mean=mean, root=root, close=close)
-    chain = Chain(factors, [move], [Plan((0,), (np.arange(count, dtype="i4"),))], x.ravel(), 0)
+    chain = Chain(factors, [move], [Plan((0,), {0: np.arange(count, dtype="i4")})], x.ravel(), 0)
     chain.proposals[0].units["trials"] = 5  # as after tuning
     (after,) = draw(factors, chain, 19, 1, seed=1)
     assert (after != x.ravel()).mean() > 0.9
@@ -170,9 +170,25 @@ def test_the_walk_carries_a_unit_that_is_much_narrower_given_the_rest():
 def test_coupled_units_go_one_at_a_time():
     functions = [lambda x: -(x**2) / 2, lambda x: -2 * x.sum() ** 2]
     moves = [Block(["x"], along="unit")]
-    assert prepare(functions, moves, x=(3,))[1].plans[0].owners is None
+    assert prepare(functions, moves, x=(3,))[1].plans[0].coupled
     x = sample(functions, moves, x=(3,))
     assert_mean(x.sum(axis=1) ** 2, 3 / 13)
+
+
+def test_only_the_factor_that_couples_units_is_evaluated_for_each():
+    calls = []
+
+    def separable(x):
+        calls.append(1)
+        return -(x**2) / 2
+
+    functions = [separable, lambda x: -((x.sum() - 5) ** 2) / 2]
+    factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(9,))
+    assert scheme.plans[0].coupled == (1,)
+    x = draw(factors, scheme.chain(factors, scheme.centre, 500), 500, 4000)
+    assert len(calls) < 5000
+    assert_standard_normal((x - 0.5) / np.sqrt(0.9))
+    assert_standard_normal((x.sum(axis=1) - 4.5) / np.sqrt(0.9))
 
 
 def test_a_term_that_looked_unowned_is_traced_when_it_changes():
@@ -189,7 +205,7 @@ def test_a_term_that_looked_unowned_is_traced_when_it_changes():
 def test_coupling_that_the_probe_missed_is_found_while_sampling():
     functions = [lambda x: -(x**2) / 200, lambda x: np.where(x.sum() > 6, -np.inf, 0)]
     factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(2,))
-    assert scheme.plans[0].owners is not None
+    assert not scheme.plans[0].coupled
     x = draw(factors, scheme.chain(factors, scheme.centre, 500), 500, 4000)
     assert x.sum(axis=1).max() < 6
     assert_mean(x.sum(axis=1) < 0, 0.5 / 0.664313)  # the normal CDF at 6 / sqrt(200)
@@ -206,13 +222,13 @@ def test_a_slide_skips_only_the_factors_that_cancel_along_it():
     assert_standard_normal(sample(functions, moves, a=(), b=())[:, 0] * np.sqrt(2), 500)
 
 
-@pytest.mark.parametrize("owners", [None, (np.arange(2, dtype="i4"),)], ids=["alone", "together"])
+@pytest.mark.parametrize("owners", [{}, {0: np.arange(2, dtype="i4")}], ids=["alone", "together"])
 def test_a_slide_wrongly_taken_for_invariant_is_caught(owners):
     factors = factors_of(2, lambda x: -(x**2) / 2, lambda x: -1.5 * x**2)
     slide = Move(np.arange(2)[:, None], np.ones((2, 1)), np.zeros((2, 1)))
     chain = Chain(factors, [slide], [Plan((0,), owners)], np.zeros(2), 500)
     assert_standard_normal(2 * draw(factors, chain, 500, 3000))
-    assert (chain.plans[0].owners is None) == (owners is None)
+    assert bool(chain.plans[0].owners) == bool(owners)
 
 
 def test_a_stretch_about_a_point_keeps_each_units_distribution():
@@ -220,7 +236,9 @@ def test_a_stretch_about_a_point_keeps_each_units_distribution():
     slots, size = slots_of(x=(6,))
     factors = factors_of(size, lambda x: 2 * np.log(x - 2) - x)
     move = Slide(shift={"x": -1}, stretch={"x": 0.5}, along="unit").place(slots)
-    chain = Chain(factors, [move], [Plan((0,), (np.arange(6, dtype="i4"),))], np.full(6, 3.0), 200)
+    chain = Chain(
+        factors, [move], [Plan((0,), {0: np.arange(6, dtype="i4")})], np.full(6, 3.0), 200
+    )
     assert_mean(draw(factors, chain, 200, 4000), 5)
 
 
