@@ -14,6 +14,9 @@ from scipy import optimize
 type LogDensity = Callable[[np.ndarray], float]
 type Gradient = Callable[[np.ndarray], np.ndarray]
 
+#: Past this `misfit` the mode is nothing like the bulk, as at the tip of a funnel.
+USELESS = 10.0
+
 _STEP = 0.05  # of the differences, in standard deviations
 
 
@@ -62,6 +65,13 @@ class Laplace:
         """Return log importance weights, up to a constant, at standard normal coordinates."""
         heights = np.array([self.logp(x) for x in self.mean + normal @ self.root.T])
         return np.where(np.isfinite(heights), heights, -np.inf) + (normal**2).sum(axis=1) / 2
+
+
+def misfit(log_weights: np.ndarray) -> float:
+    """The interquartile range of log importance weights: 0 for a normal density."""
+    with np.errstate(invalid="ignore"):
+        spread = float(np.subtract(*np.quantile(log_weights, [0.75, 0.25])))
+    return np.inf if np.isnan(spread) else spread
 
 
 def _climb(

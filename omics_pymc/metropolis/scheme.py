@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from omics_pymc.laplace import Laplace, LogDensity
+from omics_pymc.laplace import USELESS, Laplace, LogDensity, misfit
 from omics_pymc.metropolis.adaptation import LARGEST_JOINT_BLOCK
 from omics_pymc.metropolis.chain import Chain
 from omics_pymc.metropolis.moves import Block, Slide
@@ -88,9 +88,7 @@ def _laplace_block(
     laplace = Laplace.fit(logp, start)
     normal = rng.standard_normal((70, len(start)))
     log_weights = np.array([laplace.log_weights(normal), laplace.log_weights(-normal)])
-    with np.errstate(invalid="ignore"):
-        spread = np.subtract(*np.quantile(log_weights, [0.75, 0.25]))
-    if not spread < 10:  # the mode is nothing like the bulk, as at the tip of a funnel
+    if misfit(log_weights) > USELESS:
         return None
     weights = np.exp(log_weights - log_weights.max())
     efficiency = float(weights.mean() ** 2 / (weights**2).mean())

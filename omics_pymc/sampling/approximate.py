@@ -11,7 +11,7 @@ from pytensor.gradient import NullTypeGradError
 
 from omics_pymc.laplace import Laplace
 from omics_pymc.metropolis.target import log_density
-from omics_pymc.sampling.density import Compiled, compile_factors
+from omics_pymc.sampling.density import Compiled, compile_factors, compile_gradient
 from omics_pymc.sampling.layout import Layout, disperse
 from omics_pymc.sampling.rounds import Chains
 from omics_pymc.sampling.settings import Settings
@@ -30,7 +30,7 @@ class LaplaceChains(Chains):
         gradient = None
         if len(layout.start) > _MOST_BY_DIFFERENCES:
             with suppress(NotImplementedError, NullTypeGradError):
-                gradient = Compiled(model, layout, model.dlogp(model.free_RVs))
+                gradient = partial(_slopes, compile_gradient(model, layout))
         began = time.process_time()
         self._settings = settings
         self._laplace = Laplace.fit(logp, disperse(layout.start, 0 * layout.start, logp), gradient)
@@ -45,6 +45,10 @@ class LaplaceChains(Chains):
 
     def close(self) -> None:
         """There is nothing to release."""
+
+
+def _slopes(with_density: Compiled, x: np.ndarray) -> np.ndarray:
+    return with_density(x)[1:]
 
 
 def pareto_k(laplace: Laplace, rng: np.random.Generator) -> float:

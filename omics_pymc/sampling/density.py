@@ -1,10 +1,11 @@
-"""A model's log density, compiled into factors that give their terms element by element."""
+"""A model's log density, compiled: as factors that give each term, or whole with its gradient."""
 
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import Mode, SharedVariable, get_mode
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.io import In
@@ -33,6 +34,14 @@ def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
     groups = [terms[:priors], *([term] for term in terms[priors:])]
     flats = (pt.concatenate([term.ravel().astype("float64") for term in group]) for group in groups)
     return [Factor(Compiled(model, layout, flat), reads(model, layout, flat)) for flat in flats]
+
+
+def compile_gradient(model: pm.Model, layout: Layout) -> "Compiled":
+    """Compile one vector: the log density, and then its gradient."""
+    logp = rewrite_pregrad(model.logp())
+    slopes = pt.grad(logp, [model.rvs_to_values[rv] for rv in model.free_RVs])
+    parts = (pt.as_tensor(part, allow_xtensor_conversion=True) for part in (logp, *slopes))
+    return Compiled(model, layout, pt.concatenate([p.ravel().astype("float64") for p in parts]))
 
 
 def reads(model: pm.Model, layout: Layout, output: Variable) -> np.ndarray:

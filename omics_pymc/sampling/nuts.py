@@ -1,6 +1,5 @@
 """NUTS chains from nutpie, which can be paused at the end of a round and continued."""
 
-import dataclasses
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,9 +9,12 @@ import numpy as np
 import nutpie
 import pyarrow
 import pymc as pm
+from nutpie.compiled_pyfunc import from_pyfunc
 
 from omics_pymc.diagnostics import MIN_DRAWS
-from omics_pymc.sampling.layout import Layout, jitter
+from omics_pymc.laplace import USELESS, Laplace, misfit
+from omics_pymc.sampling.density import Compiled, compile_gradient
+from omics_pymc.sampling.layout import Layout, disperse, jitter
 from omics_pymc.sampling.rounds import Chains
 from omics_pymc.sampling.settings import Settings
 
@@ -26,6 +28,8 @@ _STATS = {  # nutpie's names, and ArviZ's
     "mean_tree_accept": "acceptance_rate",
 }
 _MOST_NUMBERS = 40_000_000  # nutpie keeps every draw in memory
+_MOST_WHITENED = 300  # parameters; the cost of a Laplace fit grows with the cube
+_CLOSE = 2.0  # a misfit below which short tuning and a short first round suffice
 _TURN = 0.25  # seconds for which a chain keeps its core
 _POLL_MS = 5
 
@@ -86,19 +90,17 @@ class NutsChains(Chains):
     def __init__(
         self, model: pm.Model, layout: Layout, settings: Settings, options: Mapping[str, Any]
     ) -> None:
-        options = dict(options)
-        self.tune = settings.tune or options.get("tune", 400)
-        size = len(layout.start)
-        affordable = _MOST_NUMBERS // (size * settings.chains)
+        function = compile_gradient(model, layout)
+        began = time.process_time()
+        laplace, fault = _approximation(function, layout)
+        self.seconds = time.process_time() - began
+        close = fault < _CLOSE
+        self.tune = settings.tune or options.get("tune", 200 if close else 400)
+        self.first_round //= 2 if close else 1
+        affordable = _MOST_NUMBERS // (len(layout.start) * settings.chains)
         self.longest = settings.draws or int(np.clip(affordable, 2000, 20_000))
-        self._layout, self._cores = layout, settings.cores
-        compiled = nutpie.compile_pymc_model(model, var_names=[], jitter_rvs=set())
-        options |= {"tune": self.tune, "draws": self.longest}
-
-        def initial_point(seed: int) -> np.ndarray:  # nutpie asks again if the density is zero
-            return layout.start + jitter(size, np.random.default_rng(seed))
-
-        compiled = dataclasses.replace(compiled, initial_point_func=initial_point, dims={})
+        self._cores, compiled = settings.cores, _for_nutpie(function, layout, laplace)
+        options = {**options, "tune": self.tune, "draws": self.longest}
         self._chains = [
             _Chain(compiled, options | {"seed": int(rng.integers(2**63))})
             for rng in settings.generators()
@@ -125,10 +127,7 @@ class NutsChains(Chains):
         traces = [chain.trace() for chain in self._chains]
         end = min(self.tune + steps, *(draws.num_rows for draws, _ in traces))
         kept = slice(self.tune if end > self.tune else max(end - MIN_DRAWS, 0), end)
-        positions = np.empty((len(traces), kept.stop - kept.start, len(self._layout.start)))
-        for chain, (draws, _) in zip(positions, traces, strict=True):
-            for slot in self._layout.slots.values():
-                chain[:, slot.span] = _column(draws, slot.value_name)[kept]
+        positions = np.stack([_column(draws, "x")[kept] for draws, _ in traces])
         stats = {
             name: np.stack([_column(stats, column)[kept, 0] for _, stats in traces])
             for column, name in _STATS.items()
@@ -138,6 +137,50 @@ class NutsChains(Chains):
     def close(self) -> None:
         for chain in self._chains:
             chain.close()
+
+
+def _approximation(function: Compiled, layout: Layout) -> tuple[Laplace | None, float]:
+    """A Laplace fit and its misfit, if it is cheap and of any use."""
+
+    def logp(x: np.ndarray) -> float:
+        return function(x)[0]
+
+    start = disperse(layout.start, 0 * layout.start, logp)
+    if len(start) > _MOST_WHITENED:
+        return None, np.inf
+    laplace = Laplace.fit(logp, start, lambda x: function(x)[1:])
+    fault = misfit(laplace.log_weights(np.random.default_rng(0).normal(size=(100, len(start)))))
+    return laplace if fault <= USELESS else None, fault
+
+
+def _for_nutpie(function: Compiled, layout: Layout, laplace: Laplace | None) -> Any:
+    """Hand nutpie the density. Its own compiler would start afresh for each data set.
+
+    It samples in the Laplace fit's standard coordinates, if there is one. That spares the long
+    trajectories of early tuning, which cost more than all the draws.
+    """
+    size = len(layout.start)
+
+    def position(z: np.ndarray) -> np.ndarray:
+        return z if laplace is None else laplace.mean + laplace.root @ z
+
+    def logp_and_gradient(z: np.ndarray) -> tuple[float, np.ndarray]:
+        both = function(position(z))
+        return both[0], both[1:] if laplace is None else both[1:] @ laplace.root
+
+    def initial_point(seed: int) -> np.ndarray:  # nutpie asks again if the density is zero
+        rng = np.random.default_rng(seed)
+        return layout.start + jitter(size, rng) if laplace is None else rng.normal(0, 1.5, size)
+
+    return from_pyfunc(
+        size,
+        make_logp_fn=lambda: logp_and_gradient,
+        make_expand_fn=lambda *seeds: lambda z: {"x": position(z)},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(size,)],
+        expanded_names=["x"],
+        make_initial_point_fn=initial_point,
+    )
 
 
 def _column(batch: Any, name: str) -> np.ndarray:

@@ -155,6 +155,14 @@ def test_a_subclass_is_sampled_with_its_own_density(means):
     assert abs(np.mean(mean[..., 0] - mean[..., 3])) < 0.3  # about 5 without the tie
 
 
+def test_nuts_is_as_exact_without_a_laplace_fit(means, monkeypatch):
+    assert fit(means, "nuts", draws=1).run.tune == 200
+    monkeypatch.setattr(nuts, "_MOST_WHITENED", 0)
+    result = fit(means, "nuts")
+    assert result.run.tune == 400
+    means.assert_exact(result.idata.posterior)
+
+
 def test_laplace_is_as_exact_from_a_compiled_gradient(means, monkeypatch):
     monkeypatch.setattr("omics_pymc.sampling.approximate._MOST_BY_DIFFERENCES", 0)
     means.assert_exact(fit(means, "laplace").idata.posterior, tolerance=0.07)
