@@ -1,0 +1,183 @@
+"""Cases for the abundance model: each qPCR model, batches, and the default priors' structure."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.tensor import TensorLike, TensorVariable
+from scipy import special
+
+from calibration.ranks import Case, Values
+from omics_pymc import InputError
+from paramedic_pymc import ParamedicModel, PoissonQpcr, Priors, RobustQpcr
+from paramedic_pymc.evenness import Evenness
+from paramedic_pymc.layout import Layout
+from paramedic_pymc.qpcr.cells import Integral
+
+N_SAMPLES, N_TAXA, N_ASSAYED, DEPTH = 6, 5, 2, 300
+SPIKED, DETECTION_LIMIT, CENTRES = 20.0, 150.0, np.array([6.0, 5.5])
+IDS = pd.Index([f"s{i}" for i in range(N_SAMPLES)], name="sample_id")
+TAXA = [f"t{j}" for j in range(N_TAXA)]
+SAMPLES = pd.DataFrame({"case": np.arange(N_SAMPLES) % 2}, IDS)
+UNASSAYED = (np.arange(N_TAXA) >= N_ASSAYED).astype(int)
+
+type Drawn = tuple[ParamedicModel, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class FixedCentres(Priors):
+    """The default priors, but with narrow hyperpriors that are not placed by the data."""
+
+    def log_sd_centre(self) -> TensorLike:
+        return pm.Normal("log_sd_centre", -0.2, 0.3)
+
+    def intercept_centre(self, layout: Layout, above_beta_0: TensorVariable) -> TensorLike:
+        return pm.Normal("beta_0_centre", CENTRES, 0.7, dims="taxon_class")[UNASSAYED]
+
+
+class CountedTwice(PoissonQpcr):
+    """Takes each assayed cell's evidence twice."""
+
+    def integrate(self, *arguments: Any) -> Integral:
+        logp, state = super().integrate(*arguments)
+        return Integral(2 * logp, state)
+
+
+PUBLISHED = Priors.published(
+    sigma_beta=2.5, sigma_Sigma=1, alpha_sigma=3, alpha_phi=4, beta_phi=0.5, sigma_xi=0.4
+)
+DEFAULT = FixedCentres(sigma_beta=0.8, sigma_Sigma=0.8, alpha_sigma=3)
+
+
+def _reads(log_weights: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    reads = rng.multinomial(DEPTH, special.softmax(log_weights, axis=1))
+    return pd.DataFrame(reads, IDS, [*TAXA, "spike"][: reads.shape[1]])
+
+
+def _efficiencies(priors: Priors, count: int, rng: np.random.Generator) -> tuple[float, np.ndarray]:
+    sigma_e = np.sqrt(priors.kappa_sigma / rng.gamma(priors.alpha_sigma))
+    return sigma_e, rng.normal(0, sigma_e, count)
+
+
+def published(qpcr_model: Any, rng: np.random.Generator, batches: bool = False) -> Drawn:
+    """The published model, with a covariate; or else with two batches and a spike-in."""
+    sigma_e, log_e = _efficiencies(PUBLISHED, N_TAXA + batches, rng)
+    truth: dict[str, Any] = {
+        "beta_0": rng.normal(0, PUBLISHED.sigma_beta, N_TAXA),
+        "Sigma": rng.lognormal(0, PUBLISHED.sigma_Sigma, N_TAXA),
+        "sigma_e": sigma_e,
+    }
+    mean = np.tile(truth["beta_0"], (N_SAMPLES, 1))
+    if not batches:
+        truth["beta_1"] = rng.normal(size=(N_TAXA, 1))
+        mean += SAMPLES.to_numpy() @ truth["beta_1"].T
+    mu = truth["mu"] = rng.lognormal(mean, np.sqrt(truth["Sigma"]))
+
+    expected = np.tile(mu[:, :N_ASSAYED], (2, 1))  # two replicates of each
+    if qpcr_model == "negative_binomial":
+        truth["phi"] = rng.gamma(PUBLISHED.alpha_phi, 1 / PUBLISHED.beta_phi, N_SAMPLES)
+        phi = np.tile(truth["phi"], 2)[:, None]
+        expected = rng.gamma(phi, expected / phi)
+    qpcr = pd.DataFrame(rng.poisson(expected), IDS.append(IDS), TAXA[:N_ASSAYED])
+
+    options: dict[str, Any] = {"qpcr_model": qpcr_model, "priors": PUBLISHED}
+    if not batches:
+        counts = _reads(np.log(mu) + log_e, rng)
+        model = ParamedicModel(counts, qpcr, SAMPLES, "~ case", **options)
+        return model, truth | {"e": np.exp(log_e)}
+    by_batch = rng.normal(log_e, PUBLISHED.sigma_xi, (2, N_TAXA + 1))
+    log_amounts = np.log(np.column_stack([mu, np.full(N_SAMPLES, SPIKED)]))
+    counts = pd.concat(_reads(log_amounts + by_batch[k], rng).assign(batch=k) for k in range(2))
+    spike_ins = pd.DataFrame({"spike": SPIKED}, IDS)
+    model = ParamedicModel(counts, qpcr, batch="batch", spike_ins=spike_ins, **options)
+    return model, truth | {"xi": np.exp(log_e[:N_TAXA]), "e": np.exp(by_batch.T[:N_TAXA])}
+
+
+def default(rng: np.random.Generator) -> Drawn:
+    """Robust qPCR with a detection limit, levels and effects. The first sample has no qPCR."""
+    sigma_e, log_e = _efficiencies(DEFAULT, N_TAXA, rng)
+    spread = rng.lognormal(rng.normal(-0.2, 0.3), DEFAULT.sigma_Sigma / 2, N_TAXA)
+    scatter = rng.lognormal(rng.normal(-1, 1.5), 0.7, N_TAXA)
+    sd, tau = np.array([spread, scatter]) * spread / np.hypot(spread, scatter)
+    slab = rng.lognormal(0, 0.5)
+    changed = rng.random(N_TAXA) < rng.beta(1, 4)
+    own = rng.normal(0, np.where(changed, slab, 0.05 + slab**2 / (slab + 25)))
+    shared = rng.normal(0, rng.choice([0.04, 1.5]))
+    apparent = rng.normal(rng.normal(CENTRES, 0.7)[UNASSAYED], DEFAULT.sigma_beta)
+    intercept = apparent - UNASSAYED * (log_e - log_e[0])
+
+    # Reads do not depend on the levels, so they come first, and the levels follow their evenness.
+    design = np.column_stack([np.ones(N_SAMPLES), SAMPLES["case"] - 0.5])
+    mean = design @ [intercept, own]
+    log_mu = rng.normal(mean, sd)
+    discordant = rng.random(mean.shape) < RobustQpcr().discordance
+    discordant[0] = discordant[:, N_ASSAYED:] = False
+    sequenced = np.where(discordant, rng.normal(mean, spread), rng.normal(log_mu, tau))
+    counts = _reads(sequenced + log_e, rng)
+    if not counts.any().all():
+        raise InputError("A taxon with no reads is filled in by an approximation.")
+    evenness = Evenness.fit(counts.to_numpy(), design)(counts.to_numpy(), design)
+    crowding, sigma_level = rng.normal(), np.sqrt(0.5 / rng.gamma(1))
+    log_mu += rng.normal(shared * design[:, 1] + crowding * evenness, sigma_level)[:, None]
+    readings = rng.lognormal(log_mu[1:, :N_ASSAYED], RobustQpcr().error)
+    qpcr = pd.DataFrame(np.maximum(readings, DETECTION_LIMIT), IDS[1:], TAXA[:N_ASSAYED])
+
+    model = ParamedicModel(
+        counts, qpcr, SAMPLES, "~ case", priors=DEFAULT, detection_limit=DETECTION_LIMIT
+    )
+    # The unassayed taxa's centre is relative to one anchor, which the data may not choose here.
+    model = model.for_study(model.study, replace(model.layout, reference=0))
+    return model, {
+        "beta_0": intercept - (shared + own) / 2,
+        "beta_1": (shared + own)[:, None],
+        "Sigma": sd**2,
+        "tau": tau,
+        "e": np.exp(log_e),
+        "sigma_e": sigma_e,
+        "sigma_level": sigma_level,
+        "crowding": crowding,
+        "mu": np.exp(log_mu),
+    }
+
+
+def _quantities(values: Values, model: ParamedicModel) -> Values:
+    """The parameters, two samples' concentrations, and functions of several at once.
+
+    The distance from the data is there because a fit that ignored them would otherwise pass.
+    """
+    mu, measured = values["mu"], model.study.mean_qpcr.to_numpy()
+    return {
+        **values,
+        "mu": mu[..., :2, :],
+        "total": mu[..., :2, :].sum(axis=-1),
+        "ratio": mu[..., 1, 1:] / mu[..., 1, :1],
+        "distance from qPCR": abs(np.log(mu[..., 1, :N_ASSAYED] / (measured[1] + 0.5))),
+    }
+
+
+def replicate(draw: Any, sampler: str, rng: np.random.Generator) -> tuple[Values, Values]:
+    """Simulate a study and fit it."""
+    model, truth = draw(rng)
+    lengths = (450, 300) if sampler == "nuts" else (1500, 500)
+    fit = model.fit(sampler, *lengths, chains=1, random_seed=rng, progressbar=False)
+    posterior = fit.idata["posterior"].to_dataset().assign(mu=fit.concentration_draws())
+    posterior = posterior.transpose("chain", "draw", "sample_id", "taxon", ...)
+    draws = {name: posterior[name].to_numpy()[0] for name in truth}
+    return _quantities(truth, model), _quantities(draws, model)
+
+
+def _case(name: str, draw: Any, sampler: str = "metropolis", wrong: bool = False) -> Case:
+    return Case(name, partial(replicate, draw, sampler), wrong)
+
+
+CASES = [
+    _case("robust", default),
+    _case("poisson", partial(published, "poisson")),
+    _case("negative-binomial", partial(published, "negative_binomial")),
+    _case("batches", partial(published, "poisson", batches=True)),
+    _case("poisson-nuts", partial(published, "poisson"), "nuts"),
+    _case("counted-twice", partial(published, CountedTwice()), wrong=True),
+]
