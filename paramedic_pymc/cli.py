@@ -17,6 +17,7 @@ from omics_pymc.errors import InputError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
+    from paramedic_pymc.fit import ParamedicFit
     from paramedic_pymc.model import ParamedicModel
 
 app = application("Absolute microbial abundance, from reads with qPCR, total loads or spike-ins.")
@@ -117,25 +118,16 @@ def fit(
 
     with step("Compiling and sampling", destination.quiet, spinner=False):
         result = model.fit(**sampling.keywords(destination.quiet))
-    with step("Summarising", destination.quiet):
-        tables = {
-            "concentrations": result.concentrations(prob=prob),
-            "totals": result.totals(prob),
-            "diagnostics": result.diagnostics(),
-        }
-        if model.efficiency:
-            tables["efficiencies"] = result.efficiencies(prob)
-        if len(model.study.design.terms) > 1:
-            tables["effects"] = result.effects(prob, null_interval=null)
-        if sides is not None:
-            tables["contrast"] = result.effects(prob, sides, null)
-        if model.qpcr_model.discordant_share() and len(model.study.qpcr.columns):
-            tables["discordant"] = result.discordant()
-        if grouping is not None:
-            tables["groups"] = result.concentrations(grouping, prob)
-        if qpcr_intervals is not None:
-            tables["qpcr_intervals"] = result.qpcr_intervals(qpcr_intervals, prob)
-    output.write(tables, report.of_fit(result, tables, prob), result)
+    with output.keeping(result):
+        with step("Summarising", destination.quiet):
+            tables = _tables(result, prob, null)
+            if sides is not None:
+                tables["contrast"] = result.effects(prob, sides, null)
+            if grouping is not None:
+                tables["groups"] = result.concentrations(grouping, prob)
+            if qpcr_intervals is not None:
+                tables["qpcr_intervals"] = result.qpcr_intervals(qpcr_intervals, prob)
+        output.write(tables, report.of_fit(result, tables, prob), result)
 
 
 @app.command()
@@ -229,6 +221,23 @@ def simulate(
         raise InputError("--depth takes the least and the most reads, such as 10000 100000.")
     study = paramedic_pymc.simulate(Sigma=arguments.pop("variance"), **arguments)
     output.write({name: getattr(study, part) for part, name in files.items()})
+
+
+def _tables(result: "ParamedicFit", prob: float, null: float) -> dict[str, "pd.DataFrame"]:
+    """The tables that a fit gives unasked."""
+    model = result.builder
+    tables = {
+        "concentrations": result.concentrations(prob=prob),
+        "totals": result.totals(prob),
+        "diagnostics": result.diagnostics(),
+    }
+    if model.efficiency:
+        tables["efficiencies"] = result.efficiencies(prob)
+    if len(model.study.design.terms) > 1:
+        tables["effects"] = result.effects(prob, null_interval=null)
+    if model.qpcr_model.discordant_share() and len(model.study.qpcr.columns):
+        tables["discordant"] = result.discordant()
+    return tables
 
 
 def _detection_limit(given: list[str]) -> str | float | dict[str, float] | None:

@@ -14,6 +14,7 @@ from omics_pymc.commands import options
 from omics_pymc.commands.console import application, command, step
 from omics_pymc.commands.options import Destination, Sampling, option
 from omics_pymc.errors import InputError
+from omics_pymc.optional import optional
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,20 +99,21 @@ def fit(
 
     with step("Compiling and sampling", quiet, spinner=False):
         result = model.fit(**sampling.keywords(quiet))
-    with step("Summarising", quiet):
-        tables = {
-            "summary": result.summary(prob),
-            "correlation": result.correlation(_span(result) if at is None else wanted, prob),
-            "diagnostics": result.diagnostics(),
-        }
-        if contrast is not None and sides is not None:
-            tables["contrast"] = result.contrast(*sides, prob)
-            tables["contrast"].insert(0, "to", contrast[1])
-            tables["contrast"].insert(0, "from", contrast[0])
-        if len(effects := result.group_effects(prob)):
-            tables["group_effects"] = effects
-        page = report.of_fit(result, tables, prob)
-    output.write(tables, page, result)
+    with output.keeping(result):
+        with step("Summarising", quiet):
+            tables = {
+                "summary": result.summary(prob),
+                "correlation": result.correlation(_span(result) if at is None else wanted, prob),
+                "diagnostics": result.diagnostics(),
+            }
+            if contrast is not None and sides is not None:
+                tables["contrast"] = result.contrast(*sides, prob)
+                tables["contrast"].insert(0, "to", contrast[1])
+                tables["contrast"].insert(0, "from", contrast[0])
+            if len(effects := result.group_effects(prob)):
+                tables["group_effects"] = effects
+            page = report.of_fit(result, tables, prob)
+        output.write(tables, page, result)
 
 
 @dataclass(frozen=True)
@@ -274,11 +276,9 @@ def _opened(data: list[Path], cells: Path | None) -> tuple[list[Any], "pd.DataFr
 
 
 def _client(scheduler: str | None) -> AbstractContextManager[Any]:
-    from omics_pymc.readers.limits import optional
-
     if scheduler is None:
         return nullcontext()
-    client = optional("distributed", "dask").Client
+    client = optional("distributed").Client
     try:
         return client(scheduler, timeout=10)
     except (OSError, ValueError) as error:

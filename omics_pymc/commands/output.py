@@ -5,7 +5,8 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,6 +72,21 @@ class Output:
         digest = hashlib.sha256(repr((settings, stamps)).encode()).hexdigest()[:16]
         self._parts = self.folder / f".unfinished-{digest}"
         return self._parts
+
+    @contextmanager
+    def keeping(self, fit: "Fit") -> Iterator[None]:
+        """Save a fit aside if what is made from it fails, as its draws may have taken long."""
+        try:
+            yield
+        except typer.Exit:
+            raise
+        except BaseException:
+            with suppress(OSError):  # a full disk, which the first error reports
+                self.folder.mkdir(parents=True, exist_ok=True)
+                path = Path(tempfile.mkdtemp(prefix="unfinished-", dir=self.folder)) / FIT
+                fit.save(path)
+                say(f"The draws are kept in {path}, for omics_pymc.load.", stderr=True)
+            raise
 
     def write(
         self,

@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from omics_pymc.errors import InputError, listing
+from omics_pymc.optional import optional
 from omics_pymc.readers import limits
 from omics_pymc.readers.grid import PREAMBLE_ROWS, Grid
 from omics_pymc.readers.headers import find, key
@@ -178,7 +179,7 @@ def _artifact(path: Path) -> pd.DataFrame:
 def _biom(content: bytes) -> pd.DataFrame:
     import h5py
 
-    biom = limits.optional("biom", "biom")
+    biom = optional("biom", "biom-format")
     if content.startswith(HDF5_SIGNATURE):
         with h5py.File(io.BytesIO(content)) as file:
             limits.check_bytes(_unpacked_size(file))
@@ -199,8 +200,8 @@ def _annotated(path: Path) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about old encodings, which are read correctly
         if path.suffix.lower() == ".h5mu":
-            return limits.optional("mudata", "anndata").read_h5mu(path, backed="r")
-        return limits.optional("anndata", "anndata").read_h5ad(path, backed="r")
+            return optional("mudata").read_h5mu(path, backed="r")
+        return optional("anndata").read_h5ad(path, backed="r")
 
 
 def _annotated_table(path: Path) -> pd.DataFrame:

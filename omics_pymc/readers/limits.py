@@ -1,7 +1,4 @@
-"""Limits on the size of input, and the optional libraries that some formats need."""
-
-from importlib import import_module
-from types import ModuleType
+"""Limits on the size of input."""
 
 from omics_pymc.errors import InputError
 
@@ -28,13 +25,3 @@ def check_shape(rows: int, columns: float) -> None:
             f"it has {rows:,} rows of {columns:,.0f} columns; the limit is {MAX_ROWS:,} rows and "
             f"{MAX_CELLS:,} values. Save only what you need, or single cells as a sparse .h5ad"
         )
-
-
-def optional(module: str, extra: str) -> ModuleType:
-    """Import a library that is installed only with one of the distribution's extras."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"this needs the {module} library. Install it with: pip install 'omics-pymc[{extra}]'"
-        ) from error

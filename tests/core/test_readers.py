@@ -113,7 +113,7 @@ def test_h5ad_is_opened_backed_or_read_as_a_table(tmp_path):
 
 def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "biom", None)
-    with pytest.raises(InputError, match=r"pip install 'omics-pymc\[biom\]'"):
+    with pytest.raises(InputError, match="pip install biom-format"):
         read(tmp_path, "{}", "t.biom")
 
 

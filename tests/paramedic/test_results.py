@@ -131,6 +131,18 @@ def test_totals_and_subjects():
     assert width(predicted).median() < 4.5
 
 
+def test_totals_tie_down_samples_that_were_sequenced_in_two_batches():
+    data = simulate(16, 40, 0, load_sd=1.0, n_batches=2, sigma_xi=0.6, random_seed=2)
+    model = ParamedicModel(data.counts, totals=data.totals, batch="batch")
+    assert 0 < model.layout.n_major < 40  # both kinds of taxa enter the total
+    fit = model.fit(**QUICK | {"draws": 400})
+    assert fit.run.sampler == "metropolis"
+    error = np.log(fit.totals()["estimate"].to_numpy() / data.mu.sum(axis=1))
+    assert abs(error.mean()) < 0.15
+    assert error.std() < 0.3
+    assert covered(fit.concentrations(), data.mu) > 0.9
+
+
 def test_spike_ins_anchor_the_scale_and_stay_out_of_it():
     data = simulate(20, 10, 0, load_sd=1.0, random_seed=5)
     spiked = ["taxon_03", "taxon_04"]

@@ -92,6 +92,18 @@ def test_bad_input_exits_with_2_before_sampling(arguments, tmp_path, monkeypatch
     assert message in result.stderr
 
 
+def test_a_failure_after_sampling_keeps_the_draws(arguments, fit, tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(CopulaModel, "fit", lambda *_, **__: fit)
+    monkeypatch.setattr(report, "of_fit", exhausted)
+    result = run(*arguments, "--out", tmp_path)
+    (kept,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert (result.exit_code, str(kept) in result.stderr) == (1, True)
+    pd.testing.assert_frame_equal(omics_pymc.load(kept).summary(), fit.summary())
+
+
 def test_rho_is_drawn_along_its_covariate(fit):
     ax = new_axes()
     assert plots.correlation(fit, ax=ax) is ax
