@@ -35,3 +35,15 @@ def test_an_abundance_fit_gives_the_tables_that_it_gave_when_saved_and_predicts(
     given = fit.builder.arguments()
     predicted = fit.predict(given["counts"], qpcr=given["qpcr"])
     assert predicted["estimate"].between(expected["lower"], expected["upper"]).all()
+
+
+def test_a_fit_with_every_anchor_batches_and_subjects_gives_its_totals():
+    expected = pd.read_csv(FOLDER / "totals.csv")
+    totals = load(FOLDER / "every_option.nc").totals()
+    np.testing.assert_allclose(totals["estimate"], expected["estimate"], rtol=0.02)
+
+
+def test_a_fit_with_donors_gives_their_correlations():
+    expected = pd.read_csv(FOLDER / "correlation.csv")
+    found = load(FOLDER / "donors.nc").correlation(expected[["x", "donor"]])
+    np.testing.assert_allclose(found[INTERVAL], expected[INTERVAL])
