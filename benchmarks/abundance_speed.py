@@ -21,8 +21,9 @@ DEFAULT = {"random_seed": 1, "progressbar": False}
 
 
 def timed(label, tables, sampler=None, summarise=False, **options):
+    limit = 60 if sampler == "nuts" else None  # at real depths it can take far longer
     with measure() as usage:
-        fit = ParamedicModel(**tables, **options).fit(sampler, **DEFAULT)
+        fit = ParamedicModel(**tables, **options).fit(sampler, max_seconds=limit, **DEFAULT)
         if summarise:
             fit.concentrations()
     report(label, fit, usage)
@@ -65,7 +66,7 @@ def published():
 
 def example():
     tables = abundance_data.example()
-    beside_plain_pymc(timed("433 taxa, Poisson", tables, qpcr_model="poisson"), tables)
+    timed("433 taxa, Poisson", tables, qpcr_model="poisson")
     timed("433 taxa, robust", tables)
 
 
@@ -76,20 +77,19 @@ def vaginal():
 
 
 def options():
-    """Other options by both samplers, and each result, on simulated tables."""
-    for label, simulated, chosen in (
-        (
-            "negative binomial",
-            {"qpcr_model": "negative_binomial"},
-            {"qpcr_model": "negative_binomial"},
-        ),
-        ("two batches", {"n_batches": 2}, {"batch": "batch"}),
-        ("covariate", {"effects": 0.5}, {"formula": "~ case"}),
-        ("robust", {"qpcr_model": "robust"}, {}),
+    """Other options, two of them beside NUTS, and each result, on simulated tables."""
+    overdispersed = {"qpcr_model": "negative_binomial"}
+    for label, simulated, chosen, samplers in (
+        ("negative binomial", overdispersed, overdispersed, ["nuts"]),
+        ("two batches", {"n_batches": 2}, {"batch": "batch"}, ["nuts"]),
+        ("two batches and totals", {"n_batches": 2}, {"batch": "batch"}, []),
+        ("covariate", {"effects": 0.5}, {"formula": "~ case"}, []),
+        ("robust", {}, {}, []),
     ):
-        data = simulate(40, 60, 6, load_sd=1.0, random_seed=5, **simulated)
+        data = simulate(40, 60, 6, load_sd=1, random_seed=5, **{"qpcr_model": "robust"} | simulated)
         tables = {"counts": data.counts, "qpcr": data.qpcr, "samples": data.samples}
-        for sampler in ("nuts", "metropolis"):
+        tables |= {"totals": data.totals} if "totals" in label else {}
+        for sampler in (*samplers, "metropolis"):
             fit = timed(f"40 x 60, {label}", tables, sampler, **chosen)
     for name in (
         "concentrations",

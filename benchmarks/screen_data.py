@@ -41,14 +41,15 @@ def genome(genes, cells, seed, donors=8, changed=0.0, effect=0.6, donor_sd=0.0, 
     programmes = rng.standard_normal((4, cells))
     names = [f"gene{k}" for k in range(genes)]
     counts, planted = np.empty((genes, cells), np.int32), set()
+    partner = np.zeros(cells)  # the latent of the gene before
     for gene in range(genes):
         own = rng.standard_normal(cells)
         if gene % 2:
             change = effect * rng.choice([-1, 1]) * (rng.random() < changed)
             rho = np.tanh((rng.normal(0.4, 0.7) + change * post + by_sample(donor_sd)) / 2)
-            own = rho * partner + np.sqrt(1 - rho**2) * own  # noqa: F821 (set by the gene before)
+            own = rho * partner + np.sqrt(1 - rho**2) * own
             planted |= {(names[gene - 1], names[gene])} if change else set()
-        partner = own  # noqa: F841
+        partner = own
         loadings = rng.normal(0, 0.2, (4, 1)) + by_sample(donor_sd / 2, 4)
         z = (own + (loadings * programmes).sum(axis=0)) / np.sqrt(1 + (loadings**2).sum(axis=0))
         log_mean = rng.normal(0.5, 1.2) + by_sample(0.25) + (shift == "mean") * rng.normal() * post

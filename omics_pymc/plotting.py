@@ -13,14 +13,8 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart. Every
 # plot also separates its series by marker or line.
-BLUE, VERMILION, GREEN, PURPLE, SKY, ORANGE = COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#E69F00",
-)
+BLUE, VERMILION = "#0072B2", "#D55E00"
+COLOURS = (BLUE, VERMILION, "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 GREY = "#767676"
 MOST_LABELS = 30
 DISCOVERY = 0.05  # the q-value up to which a result is highlighted

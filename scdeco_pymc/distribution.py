@@ -72,18 +72,8 @@ class GaussianCopula(pm.Distribution):
     """Two features with any marginals, joined by a Gaussian copula (Ma, Davis & Ho 2023).
 
     The likelihood is exact, with no latent variables: a count or a dropout is an interval of the
-    latent normal, and a continuous value is a point. Use it for observed data.
-
-    Parameters
-    ----------
-    marginals : pair of str or Marginal
-    mu, alpha : tensor_like of shape (..., 2), or a tuple with one for each margin
-    rho : tensor_like of shape (...)
-        The correlation of the latent normals.
-    dropout : tensor_like of shape (..., 2), or a tuple, optional
-        Probabilities, read only for zero-inflated margins.
-    **extras
-        As `dropout`, for parameters of particular families, such as ZOIBeta's ``saturation``.
+    latent normal, and a continuous value is a point. Use it for observed data. It takes a name,
+    and then the arguments of `dist`.
 
     Examples
     --------
@@ -109,6 +99,19 @@ class GaussianCopula(pm.Distribution):
         return_next_rng: bool = False,
         **extras: Any,
     ) -> TensorVariable:
+        """The distribution without a name, as for ``pm.draw`` and ``pm.logp``.
+
+        Parameters
+        ----------
+        marginals : pair of str or Marginal
+        mu, alpha : tensor_like of shape (..., 2), or a tuple with one for each margin
+        rho : tensor_like of shape (...)
+            The correlation of the latent normals.
+        dropout : tensor_like of shape (..., 2), or a tuple, optional
+            Probabilities, read only for zero-inflated margins.
+        **extras
+            As `dropout`, for parameters of particular families, such as ZOIBeta's ``saturation``.
+        """
         families = as_marginals(marginals)
         given = {"mu": mu, "alpha": alpha, "dropout": dropout, "rho": rho} | extras
         needed = dict.fromkeys([*families[0].links, *families[1].links, "rho"])

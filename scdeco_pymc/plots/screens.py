@@ -39,7 +39,7 @@ def volcano(
         (found & (rows["estimate"] <= 0), BLUE, "v", "falls"),
     ):
         style = {"color": colour, "ms": 4, "mew": 0, "alpha": 0.7, "rasterized": chosen.sum() > 500}
-        name = f"{name}: {chosen.sum():,} pairs"
+        name = f"{name}: {chosen.sum():,}"
         ax.plot(rows["estimate"][chosen], height[chosen], marker, label=name, **style)
     for rank, (row, pair) in enumerate(rows[found].nsmallest(5, "p_value").iterrows(), start=1):
         place = pair["estimate"], height[row]
