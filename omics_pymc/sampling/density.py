@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
+from pytensor import config
 from pytensor.compile import Mode, SharedVariable, get_mode
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.io import In
@@ -59,6 +60,8 @@ class Compiled:
     arguments, so that other data sets hit PyTensor's cache.
     """
 
+    # Fast math gains nothing here, and rounds differently once the code comes from the cache.
+    @config.change_flags(numba__fastmath=False)
     def __init__(self, model: pm.Model, layout: Layout, output: Variable) -> None:
         self._source = model, layout, output
         x, views = pt.dvector("x"), {}
