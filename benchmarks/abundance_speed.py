@@ -21,9 +21,8 @@ DEFAULT = {"random_seed": 1, "progressbar": False}
 
 
 def timed(label, tables, sampler=None, summarise=False, **options):
-    limit = 60 if sampler == "nuts" else None  # at real depths it can take far longer
     with measure() as usage:
-        fit = ParamedicModel(**tables, **options).fit(sampler, max_seconds=limit, **DEFAULT)
+        fit = ParamedicModel(**tables, **options).fit(sampler, **DEFAULT)
         if summarise:
             fit.concentrations()
     report(label, fit, usage)

@@ -269,7 +269,7 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         return "metropolis" if self._collapses else "nuts"
 
     def nuts_options(self) -> dict[str, Any]:
-        return {"adaptation": "low_rank", "target_accept": 0.85}
+        return {"target_accept": 0.85}
 
     def result(self, idata: xr.DataTree, run: Run) -> ParamedicFit:
         # PyMC's predictive draws pair a literal graph with its posterior by position.

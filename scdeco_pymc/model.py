@@ -249,10 +249,6 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         grouped = any(design.groups for design in designs)
         return "nuts" if grouped or size > _MOST_FOR_METROPOLIS else "metropolis"
 
-    def nuts_options(self) -> dict[str, Any]:
-        """A low-rank mass matrix, as coefficients are correlated."""
-        return {"adaptation": "low_rank"}
-
     def result(self, idata: xr.DataTree, run: Run) -> CopulaFit:
         """Wrap draws in a `CopulaFit`."""
         return CopulaFit(self, idata, run)

@@ -1,8 +1,10 @@
 """NUTS chains from nutpie, which can be paused at the end of a round and continued."""
 
 import time
+import timeit
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,8 +30,9 @@ _STATS = {  # nutpie's names, and ArviZ's
     "mean_tree_accept": "acceptance_rate",
 }
 _MOST_NUMBERS = 40_000_000  # nutpie keeps every draw in memory
-_MOST_WHITENED = 300  # parameters; the cost of a Laplace fit grows with the cube
+_MOST_WHITENED = 600  # parameters; the cost of a Laplace fit grows with the cube
 _CLOSE = 2.0  # a misfit below which short tuning and a short first round suffice
+_CHEAP = 50e-6  # seconds for a gradient, below which threads only queue for the interpreter
 _TURN = 0.25  # seconds for which a chain keeps its core
 _POLL_MS = 5
 
@@ -99,8 +102,12 @@ class NutsChains(Chains):
         self.first_round //= 2 if close else 1
         affordable = _MOST_NUMBERS // (len(layout.start) * settings.chains)
         self.longest = settings.draws or int(np.clip(affordable, 2000, 20_000))
-        self._cores, compiled = settings.cores, _for_nutpie(function, layout, laplace)
-        options = {**options, "tune": self.tune, "draws": self.longest}
+        compiled = _for_nutpie(function, layout, laplace)
+        cheap = min(timeit.repeat(partial(function, layout.start), number=1)) < _CHEAP
+        self._cores = 1 if cheap else settings.cores
+        # Low-rank adaptation is slow and erratic, so it serves only where a Laplace fit cannot.
+        adaptation = "low_rank" if laplace is None else "diag"
+        options = {"adaptation": adaptation, **options, "tune": self.tune, "draws": self.longest}
         self._chains = [
             _Chain(compiled, options | {"seed": int(rng.integers(2**63))})
             for rng in settings.generators()
@@ -150,7 +157,7 @@ def _approximation(function: Compiled, layout: Layout) -> tuple[Laplace | None, 
         return None, np.inf
     laplace = Laplace.fit(logp, start, lambda x: function(x)[1:])
     fault = misfit(laplace.log_weights(np.random.default_rng(0).normal(size=(100, len(start)))))
-    return laplace if fault <= USELESS else None, fault
+    return laplace if fault <= max(USELESS, len(start) / 20) else None, fault
 
 
 def _for_nutpie(function: Compiled, layout: Layout, laplace: Laplace | None) -> Any:
