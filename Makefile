@@ -5,7 +5,7 @@ BIN := .venv/bin
 PACKAGES := omics_pymc paramedic_pymc scdeco_pymc
 KERNELS := $(shell grep -rlE --include='*.py' '@(kernel|inline|intrinsic)' $(PACKAGES))
 
-.PHONY: setup demo lint test calibrate bench
+.PHONY: setup demo lint test docs notebooks calibrate bench
 
 setup: .venv/installed .venv/kernels
 
@@ -20,6 +20,13 @@ lint: setup
 # Tests of one file share compiled models, so a file stays in one process.
 test: lint
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+docs: setup
+	$(BIN)/mkdocs build
+
+# With STORE=--inplace, the outputs are written back.
+notebooks: setup
+	$(BIN)/jupyter execute --timeout 600 $(STORE) notebooks/*.ipynb
 
 calibrate: setup
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m calibration
