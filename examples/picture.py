@@ -7,6 +7,7 @@ from matplotlib import pyplot
 
 import paramedic_pymc
 import scdeco_pymc
+from omics_pymc.plotting import BLUE, axes
 
 figure, (left, right) = pyplot.subplots(1, 2, figsize=(8, 2.7), layout="constrained")
 
@@ -14,12 +15,11 @@ study = paramedic_pymc.simulate(20, qpcr_model="robust", load_sd=1.0, random_see
 fit = paramedic_pymc.ParamedicModel(study.counts, study.qpcr).fit(random_seed=1)
 rows = fit.concentrations().query("taxon == 'taxon_09'")
 truth = study.mu.loc[rows["sample_id"], "taxon_09"]
-left.vlines(truth, rows["lower"], rows["upper"], color="#0072B2", alpha=0.3)
-left.loglog(truth, rows["estimate"], "o", color="#0072B2", ms=4, label="estimate, 95% interval")
+axes(left).vlines(truth, rows["lower"], rows["upper"], color=BLUE, alpha=0.3)
+left.loglog(truth, rows["estimate"], "o", color=BLUE, ms=4, label="estimate, 95% interval")
 left.axline((1e4, 1e4), (1e5, 1e5), color="black", linestyle="--", linewidth=1, label="truth")
 left.set(xlabel="True concentration", ylabel="Estimated concentration")
 left.set_title("Abundance of a taxon that has no assay", loc="left", fontsize="medium")
-left.spines[["top", "right"]].set_visible(False)
 left.legend(frameon=False, fontsize="small", loc="lower right")
 
 cells = scdeco_pymc.simulate(random_seed=1)

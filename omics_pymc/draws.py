@@ -58,13 +58,11 @@ class OverDraws:
         for first in range(0, count, _BATCH):
             batch = slice(first, first + _BATCH)
             found = self._function(*(values[batch] for values in draws), *arguments)
-            results = (
-                results
-                or [  # a constant comes back with no axis of draws
+            if not results:  # a constant comes back with no axis of draws
+                results = [
                     np.empty((count, *value.shape[value.ndim - ndim :]), value.dtype)
                     for value, ndim in zip(found, self._ndims, strict=True)
                 ]
-            )
             for result, value in zip(results, found, strict=True):
                 result[batch] = value
         return results

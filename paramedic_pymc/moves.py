@@ -35,9 +35,9 @@ def scheme(model: pm.Model, study: Study, layout: Layout) -> list[Move]:
     return complete(model, moves, free)
 
 
-def sample_scheme(model: pm.Model, layout: Layout, local: set[str]) -> list[Move]:
+def sample_scheme(model: pm.Model, local: set[str]) -> list[Move]:
     """The moves for predicting, when only the ``local`` variables are sampled."""
-    return complete(model, list(_blocks(layout)), local)
+    return complete(model, list(_sample_blocks()), local)
 
 
 def complete(model: pm.Model, moves: list[Move], free: set[str]) -> list[Move]:
@@ -61,11 +61,15 @@ def complete(model: pm.Model, moves: list[Move], free: set[str]) -> list[Move]:
     return kept
 
 
-def _blocks(layout: Layout) -> Iterator[Move]:
-    yield Block(["abundance", "log_spread"], along="taxon")
+def _sample_blocks() -> Iterator[Move]:
     yield Block(["reads_per_copy", "apparent_level"], along="sample_id")
     # Alone, the rate needs only the anchored cells. Discordant ones can give it several modes.
     yield Block(["reads_per_copy"], along="sample_id")
+
+
+def _blocks(layout: Layout) -> Iterator[Move]:
+    yield Block(["abundance", "log_spread"], along="taxon")
+    yield from _sample_blocks()
     yield Block(["own_effect"], along="taxon")
     yield Block(["dominant_efficiency"], along="dominant", repeat=3 if layout.n_anchors else 1)
     yield Block(["major_batch_effect"], along="major")

@@ -50,7 +50,7 @@ def posterior_for(builder: "ParamedicModel", fitted: xr.Dataset, seed: int) -> x
     point |= {name: values[0] for name, values in held.items()}
     step = AdaptiveMetropolis(
         [model.rvs_to_values[variable] for variable in local],
-        moves=sample_scheme(model, builder.layout, {variable.name for variable in local}),
+        moves=sample_scheme(model, {variable.name for variable in local}),
         model=model,
         initial_point=point,
         sweeps=_SWEEPS,

@@ -160,7 +160,8 @@ class Chain:
         """Add the change that one unit alone makes in the coupled factors, and return the terms."""
         point = self._y
         if len(proposal.index) > 1:
-            point = kernels.with_unit(self.x, self._y, proposal.index, u)
+            point, own = self.x.copy(), proposal.index[u]
+            point[own] = self._y[own]
         news = [factors[k].terms(point) for k in plan.coupled]
         for k, new in zip(plan.coupled, news, strict=True):
             kernels.weigh_all(new, self.terms[k], proposal.log_ratio, u)

@@ -179,15 +179,6 @@ def propose_slide(
         log_ratio[u] = slide(x, y, index, shift, power, u, math.copysign(length, normal[u, 0]))
 
 
-@kernel
-def with_unit(x: np.ndarray, y: np.ndarray, index: np.ndarray, u: int) -> np.ndarray:
-    """A copy of ``x`` with one unit's entries from ``y``."""
-    point = x.copy()
-    for at in index[u]:
-        point[at] = y[at]
-    return point
-
-
 @numba.njit(cache=True, fastmath={"reassoc"})  # the sum vectorises only if it may be reordered
 def weigh_all(new: np.ndarray, old: np.ndarray, log_ratio: np.ndarray, u: int) -> None:
     """Credit the whole change in a factor to one unit."""

@@ -11,7 +11,7 @@ from pytensor.gradient import NullTypeGradError
 
 from omics_pymc.laplace import Laplace
 from omics_pymc.metropolis.target import log_density
-from omics_pymc.sampling.density import Compiled, compile_factors, compile_gradient
+from omics_pymc.sampling.density import WithGradient, compile_factors, compile_gradient
 from omics_pymc.sampling.layout import Layout, disperse
 from omics_pymc.sampling.rounds import Chains
 from omics_pymc.sampling.settings import Settings
@@ -47,8 +47,8 @@ class LaplaceChains(Chains):
         """There is nothing to release."""
 
 
-def _slopes(with_density: Compiled, x: np.ndarray) -> np.ndarray:
-    return with_density(x)[1:]
+def _slopes(function: WithGradient, x: np.ndarray) -> np.ndarray:
+    return function(x)[1]
 
 
 def pareto_k(laplace: Laplace, rng: np.random.Generator) -> float:

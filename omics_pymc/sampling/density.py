@@ -1,5 +1,6 @@
 """A model's log density, compiled: as factors that give each term, or whole with its gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from pytensor.tensor.elemwise import Elemwise
 from omics_pymc.metropolis.target import Factor
 from omics_pymc.sampling.layout import Layout
 
+type WithGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
 _CHECK_BOUNDS = {
     True: "local_check_parameter_to_ninf_switch",
     False: "local_remove_check_parameter",
@@ -37,12 +40,18 @@ def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
     return [Factor(Compiled(model, layout, flat), reads(model, layout, flat)) for flat in flats]
 
 
-def compile_gradient(model: pm.Model, layout: Layout) -> "Compiled":
-    """Compile one vector: the log density, and then its gradient."""
+def compile_gradient(model: pm.Model, layout: Layout) -> WithGradient:
+    """Compile the whole log density and its gradient, which share most of their work."""
     logp = rewrite_pregrad(model.logp())
     slopes = pt.grad(logp, [model.rvs_to_values[rv] for rv in model.free_RVs])
     parts = (pt.as_tensor(part, allow_xtensor_conversion=True) for part in (logp, *slopes))
-    return Compiled(model, layout, pt.concatenate([p.ravel().astype("float64") for p in parts]))
+    joined = Compiled(model, layout, pt.concatenate([p.ravel().astype("float64") for p in parts]))
+
+    def logp_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+        both = joined(x)
+        return both[0], both[1:]
+
+    return logp_and_gradient
 
 
 def reads(model: pm.Model, layout: Layout, output: Variable) -> np.ndarray:

@@ -15,7 +15,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from omics_pymc.diagnostics import MIN_DRAWS
 from omics_pymc.laplace import USELESS, Laplace, misfit
-from omics_pymc.sampling.density import Compiled, compile_gradient
+from omics_pymc.sampling.density import WithGradient, compile_gradient
 from omics_pymc.sampling.layout import Layout, disperse, jitter
 from omics_pymc.sampling.rounds import Chains
 from omics_pymc.sampling.settings import Settings
@@ -146,7 +146,7 @@ class NutsChains(Chains):
             chain.close()
 
 
-def _approximation(function: Compiled, layout: Layout) -> tuple[Laplace | None, float]:
+def _approximation(function: WithGradient, layout: Layout) -> tuple[Laplace | None, float]:
     """A Laplace fit and its misfit, if it is cheap and of any use."""
 
     def logp(x: np.ndarray) -> float:
@@ -155,12 +155,12 @@ def _approximation(function: Compiled, layout: Layout) -> tuple[Laplace | None, 
     start = disperse(layout.start, 0 * layout.start, logp)
     if len(start) > _MOST_WHITENED:
         return None, np.inf
-    laplace = Laplace.fit(logp, start, lambda x: function(x)[1:])
+    laplace = Laplace.fit(logp, start, lambda x: function(x)[1])
     fault = misfit(laplace.log_weights(np.random.default_rng(0).normal(size=(100, len(start)))))
     return laplace if fault <= max(USELESS, len(start) / 20) else None, fault
 
 
-def _for_nutpie(function: Compiled, layout: Layout, laplace: Laplace | None) -> Any:
+def _for_nutpie(function: WithGradient, layout: Layout, laplace: Laplace | None) -> Any:
     """Hand nutpie the density. Its own compiler would start afresh for each data set.
 
     It samples in the Laplace fit's standard coordinates, if there is one. That spares the long
@@ -172,8 +172,8 @@ def _for_nutpie(function: Compiled, layout: Layout, laplace: Laplace | None) -> 
         return z if laplace is None else laplace.mean + laplace.root @ z
 
     def logp_and_gradient(z: np.ndarray) -> tuple[float, np.ndarray]:
-        both = function(position(z))
-        return both[0], both[1:] if laplace is None else both[1:] @ laplace.root
+        logp, gradient = function(position(z))
+        return logp, gradient if laplace is None else gradient @ laplace.root
 
     def initial_point(seed: int) -> np.ndarray:  # nutpie asks again if the density is zero
         rng = np.random.default_rng(seed)
