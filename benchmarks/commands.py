@@ -44,7 +44,7 @@ OUTCOMES = {0: "done", 3: "NOT converged"}
 def run(name, out, options):
     """Run one case and print its line. Return whether it wrote a report."""
     program, *arguments = shlex.split(CASES[name])
-    start = f"from {program}_pymc.cli import app; app()"
+    start = f"from {program}_pymc.presentation.cli import app; app()"
     command = [sys.executable, "-c", start, *arguments, "--out", out, "--overwrite"]
     command += options if arguments[0] == "fit" else []
     began = time.perf_counter()

@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from measure import ess_per_second, measure, report
 
-from omics_pymc.diagnostics import diagnose
+from omics_pymc.inference.diagnostics import diagnose
 from scdeco_pymc import CopulaModel, simulate
 
 REFERENCE = Path(__file__).resolve().parents[1] / "tests" / "reference" / "copula_r"

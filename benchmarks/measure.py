@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from omics_pymc.diagnostics import diagnose
+from omics_pymc.inference.diagnostics import diagnose
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

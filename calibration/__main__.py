@@ -16,7 +16,7 @@ import pandas as pd
 from calibration import abundance, copula
 from calibration.ranks import LEVEL, p_values, ranks
 from omics_pymc import InputError
-from omics_pymc.sampling.settings import available_cores
+from omics_pymc.inference.settings import available_cores
 
 CASES = {case.name: case for case in (*copula.CASES, *abundance.CASES)}
 _MOST_REFUSALS = 100

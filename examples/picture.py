@@ -7,7 +7,7 @@ from matplotlib import pyplot
 
 import paramedic_pymc
 import scdeco_pymc
-from omics_pymc.plotting import BLUE, axes
+from omics_pymc.presentation.plotting import BLUE, axes
 
 figure, (left, right) = pyplot.subplots(1, 2, figsize=(8, 2.7), layout="constrained")
 

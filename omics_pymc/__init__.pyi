@@ -1,9 +1,9 @@
 from .builder import ModelBuilder as ModelBuilder
-from .draws import interval as interval
 from .errors import InputError as InputError
 from .fit import Fit as Fit
-from .fit import Run as Run
-from .metropolis.moves import Block as Block
-from .metropolis.moves import Slide as Slide
-from .metropolis.step import AdaptiveMetropolis as AdaptiveMetropolis
-from .storage import load as load
+from .inference.draws import interval as interval
+from .inference.metropolis.moves import Block as Block
+from .inference.metropolis.moves import Slide as Slide
+from .inference.metropolis.step import AdaptiveMetropolis as AdaptiveMetropolis
+from .inference.run import Run as Run
+from .loading import load as load

@@ -10,11 +10,12 @@ import pymc as pm
 import xarray as xr
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.fit import Fit, Run
-from omics_pymc.metropolis.moves import Block, Slide
-from omics_pymc.sampling.layout import Layout
-from omics_pymc.sampling.rounds import Chains, sample
-from omics_pymc.sampling.settings import Settings
+from omics_pymc.fit import Fit
+from omics_pymc.inference.layout import Layout
+from omics_pymc.inference.metropolis.moves import Block, Slide
+from omics_pymc.inference.rounds import Chains, sample
+from omics_pymc.inference.run import Run
+from omics_pymc.inference.settings import Settings
 
 
 class ModelBuilder[F: Fit](ABC):
@@ -119,13 +120,13 @@ class ModelBuilder[F: Fit](ABC):
     def _chains(self, model: pm.Model, layout: Layout, settings: Settings) -> Chains:
         # Each sampler has slow imports of its own.
         if settings.sampler == "metropolis":
-            from omics_pymc.sampling.metropolis import MetropolisChains
+            from omics_pymc.inference.metropolis.chains import MetropolisChains
 
             return MetropolisChains(model, layout, settings, self.moves(model))
         if settings.sampler == "laplace":
-            from omics_pymc.sampling.approximate import LaplaceChains
+            from omics_pymc.inference.approximate import LaplaceChains
 
             return LaplaceChains(model, layout, settings)
-        from omics_pymc.sampling.nuts import NutsChains
+        from omics_pymc.inference.nuts import NutsChains
 
         return NutsChains(model, layout, settings, self.nuts_options())

@@ -1,65 +1,23 @@
 """The result of sampling: draws, how they were made, and whether to trust them."""
 
 import itertools
-from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from omics_pymc.diagnostics import MAX_R_HAT, MIN_ESS, Convergence, diagnose
-from omics_pymc.sampling.posterior import summary_safe
+from omics_pymc.inference.diagnostics import MAX_R_HAT, MIN_ESS, diagnose
+from omics_pymc.inference.posterior import summary_safe
+from omics_pymc.inference.run import Run
+from omics_pymc.storage.files import SavedFit, write
 
 if TYPE_CHECKING:
     from omics_pymc.builder import ModelBuilder
 
 MAX_PARETO_K = 0.7
-
-
-@dataclass(frozen=True)
-class Run:
-    """How a fit's draws were made.
-
-    Attributes
-    ----------
-    sampler : str
-    seed : int
-        Repeats the fit when passed as ``random_seed``, whether or not one was given.
-    sampled : tuple of str
-        The model's free variables.
-    chains, tune, draws, thin : int
-        Each chain kept ``draws`` draws, one in every ``thin``, after ``tune`` steps of tuning.
-    sampling_seconds : float
-        CPU seconds of initialisation, tuning and drawing over all chains, without compiling.
-    convergence : Convergence
-        The worst R-hat and bulk ESS among the free variables and Deterministics.
-    interrupted, out_of_time : bool
-        Whether the user, or the time limit, cut the run short.
-    tuned : bool
-        False if it was cut short while still tuning, so that the draws are not the posterior's.
-    divergences : int
-        Of NUTS, among the kept draws.
-    pareto_k : float or None
-        Of the Laplace approximation's importance weights.
-    """
-
-    sampler: str
-    seed: int
-    sampled: tuple[str, ...]
-    chains: int
-    tune: int
-    draws: int
-    thin: int
-    sampling_seconds: float
-    convergence: Convergence
-    interrupted: bool = False
-    out_of_time: bool = False
-    tuned: bool = True
-    divergences: int = 0
-    pareto_k: float | None = None
 
 
 class Fit:
@@ -140,9 +98,12 @@ class Fit:
         ``omics_pymc.load`` reads it back, and ArviZ opens it directly. An existing file is
         replaced only once the new one is complete.
         """
-        from omics_pymc.storage import save  # which imports this module
+        write(SavedFit.of(type(self), self.builder, self.idata, self.run), path)
 
-        save(self, path)
+    @classmethod
+    def restore(cls, saved: SavedFit) -> Self:
+        """Make a fit from a file's contents. A subclass migrates its earlier formats here."""
+        return cls(saved.builder(), saved.idata, saved.run)
 
     def mark(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return a copy of a result table, with a ``warning`` column if the fit is not sound."""

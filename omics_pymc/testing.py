@@ -26,10 +26,10 @@ from pytensor.compile import get_mode
 from omics_pymc.builder import ModelBuilder
 from omics_pymc.errors import InputError
 from omics_pymc.fit import Fit
-from omics_pymc.sampling.layout import Layout
-from omics_pymc.sampling.rounds import Chains
-from omics_pymc.sampling.settings import Settings
-from omics_pymc.storage import load
+from omics_pymc.inference.layout import Layout
+from omics_pymc.inference.rounds import Chains
+from omics_pymc.inference.settings import Settings
+from omics_pymc.loading import load
 
 _PYTHON = "FAST_COMPILE"  # PyTensor's mode that compiles nothing
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from omics_pymc.draws import interval
 from omics_pymc.errors import InputError, listing
-from omics_pymc.tables import require_columns
-from paramedic_pymc.study import Study
+from omics_pymc.inference.draws import interval
+from omics_pymc.io.tables import require_columns
+from paramedic_pymc.data.study import Study
 
 type Contrast = tuple[Mapping[str, object], Mapping[str, object]]
 

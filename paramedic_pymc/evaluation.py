@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
-from omics_pymc.draws import OverDraws
+from omics_pymc.inference.draws import OverDraws
 
 
 def values_of(model: pm.Model, posterior: xr.Dataset, variable: TensorVariable) -> np.ndarray:

@@ -10,13 +10,13 @@ import xarray as xr
 from scipy import special
 
 from omics_pymc.arguments import probability
-from omics_pymc.draws import interval, thin
 from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit
-from omics_pymc.tables import Table, labels
+from omics_pymc.inference.draws import interval, thin
+from omics_pymc.io.tables import Table, labels
 from paramedic_pymc import differential, new_samples, predictive
-from paramedic_pymc.anchors import taxon_name
-from paramedic_pymc.inputs import Tables, prepare
+from paramedic_pymc.data.anchors import taxon_name
+from paramedic_pymc.data.inputs import Tables, prepare
 from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.recovery import FEWEST_DRAWS, Recovery
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError
-from paramedic_pymc.anchors import require_scale
+from paramedic_pymc.data.anchors import require_scale
 
 if TYPE_CHECKING:
     from paramedic_pymc.model import ParamedicModel

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.evenness import Evenness
-from paramedic_pymc.study import Study
 
 # The efficiencies of this many abundant taxa, at most, enter a measured total one by one.
 _MOST_DOMINANT = 24

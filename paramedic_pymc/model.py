@@ -14,12 +14,14 @@ from pytensor.tensor import TensorVariable
 
 from omics_pymc.builder import ModelBuilder
 from omics_pymc.errors import InputError, listing
-from omics_pymc.fit import Run
-from omics_pymc.metropolis.moves import Block, Slide
-from omics_pymc.readers.abundance import read_assays
-from omics_pymc.tables import Table
+from omics_pymc.inference.metropolis.moves import Block, Slide
+from omics_pymc.inference.run import Run
+from omics_pymc.io.tables import Table
 from paramedic_pymc import held_out, moves, unseen
-from paramedic_pymc.detection import DetectionLimit
+from paramedic_pymc.data.detection import DetectionLimit
+from paramedic_pymc.data.inputs import Options, Tables, prepare
+from paramedic_pymc.data.readers import read_assays
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.fit import ParamedicFit
 from paramedic_pymc.graph import community
 from paramedic_pymc.graph.collapsed import collapsed
@@ -27,14 +29,12 @@ from paramedic_pymc.graph.community import Community, Graph
 from paramedic_pymc.graph.effects import effects
 from paramedic_pymc.graph.efficiencies import equal_efficiencies, varying_efficiencies
 from paramedic_pymc.graph.literal import literal
-from paramedic_pymc.inputs import Options, Tables, prepare
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import QpcrModel
 from paramedic_pymc.qpcr.counts import NegativeBinomialQpcr, PoissonQpcr
 from paramedic_pymc.qpcr.robust import RobustQpcr
 from paramedic_pymc.start import initial_values
-from paramedic_pymc.study import Study
 
 QPCR_MODELS: dict[str, QpcrModel] = {
     "robust": RobustQpcr(),

@@ -12,9 +12,9 @@ import pymc as pm
 from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 
-from omics_pymc.metropolis.moves import Block, Slide
+from omics_pymc.inference.metropolis.moves import Block, Slide
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.study import Study
 
 type Move = Block | Slide
 

@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from omics_pymc.metropolis.step import AdaptiveMetropolis
+from omics_pymc.inference.metropolis.step import AdaptiveMetropolis
 from paramedic_pymc.evaluation import values_of
 from paramedic_pymc.moves import sample_scheme
 

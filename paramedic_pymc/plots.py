@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from omics_pymc.plotting import (
+from omics_pymc.presentation.plotting import (
     BLUE,
     DISCOVERY,
     GREY,

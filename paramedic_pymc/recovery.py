@@ -12,8 +12,8 @@ import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 
-from omics_pymc.draws import thin
-from omics_pymc.sampling.settings import available_cores
+from omics_pymc.inference.draws import thin
+from omics_pymc.inference.settings import available_cores
 from paramedic_pymc import unseen
 from paramedic_pymc.evaluation import Evaluator, columns
 from paramedic_pymc.kernels import conditional

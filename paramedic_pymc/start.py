@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.collapsed import typical_log_rate
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.study import Study
 
 
 def initial_values(study: Study, layout: Layout) -> dict[str, np.ndarray]:

@@ -13,9 +13,9 @@ import xarray as xr
 from scipy import special
 
 from omics_pymc.errors import listing
-from omics_pymc.fit import Run
+from omics_pymc.inference.run import Run
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.study import Study
 
 if TYPE_CHECKING:
     from paramedic_pymc.model import ParamedicModel

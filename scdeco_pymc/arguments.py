@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from omics_pymc.errors import InputError
-from omics_pymc.tables import label
+from omics_pymc.io.tables import label
 
 
 def pair(value: Any, name: str) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.tables import labels
+from omics_pymc.io.tables import labels
 
 if TYPE_CHECKING:
     from scdeco_pymc.fit import CopulaFit

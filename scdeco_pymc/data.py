@@ -8,8 +8,8 @@ import pandas as pd
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.parsing import columns_of, parse
-from omics_pymc.readers.files import is_annotated, read_annotated
-from omics_pymc.tables import Table, align, numbers, read_table, refuse, require_columns
+from omics_pymc.io.files import is_annotated, read_annotated
+from omics_pymc.io.tables import Table, align, numbers, read_table, refuse, require_columns
 from scdeco_pymc.families import FAMILIES
 from scdeco_pymc.links import LOG
 from scdeco_pymc.marginals import Marginal

@@ -13,11 +13,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
-from omics_pymc.draws import OverDraws, interval, thin
 from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit
 from omics_pymc.formulas.design import Design
-from omics_pymc.tables import Table, open_table
+from omics_pymc.inference.draws import OverDraws, interval, thin
+from omics_pymc.io.tables import Table, open_table
 from scdeco_pymc.patterns import distinct_rows
 from scdeco_pymc.predictors import Predictor
 

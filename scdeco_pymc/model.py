@@ -13,10 +13,10 @@ from pytensor.tensor import TensorVariable
 
 from omics_pymc.builder import ModelBuilder
 from omics_pymc.errors import InputError
-from omics_pymc.fit import Run
 from omics_pymc.formulas.design import Design, GroupTerm
-from omics_pymc.metropolis.moves import Block
-from omics_pymc.tables import Table
+from omics_pymc.inference.metropolis.moves import Block
+from omics_pymc.inference.run import Run
+from omics_pymc.io.tables import Table
 from scdeco_pymc.arguments import column_name, pair, two_features
 from scdeco_pymc.data import Data, Dataset, common_cells, formula_columns, mean_offset, measured
 from scdeco_pymc.distribution import GaussianCopula

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
-from omics_pymc.tables import Table, read_table, require_columns
+from omics_pymc.io.tables import Table, read_table, require_columns
 from scdeco_pymc.arguments import column_name, pair
 from scdeco_pymc.data import mean_offset
 from scdeco_pymc.distribution import draw

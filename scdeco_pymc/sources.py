@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.tables import labels
+from omics_pymc.io.tables import labels
 
 _BLOCK = 20_000_000  # entries of a backed or sparse matrix that are read at a time
 

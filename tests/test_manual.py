@@ -16,8 +16,8 @@ import typer
 from typer.testing import CliRunner
 
 from omics_pymc import ModelBuilder
-from paramedic_pymc.cli import app as paramedic
-from scdeco_pymc.cli import app as scdeco
+from paramedic_pymc.presentation.cli import app as paramedic
+from scdeco_pymc.presentation.cli import app as scdeco
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

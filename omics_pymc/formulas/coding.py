@@ -17,7 +17,7 @@ from omics_pymc.formulas.parsing import (
     columns_of,
     plain_column,
 )
-from omics_pymc.tables import label, labels, numbers, refuse, refuse_respellings, require_columns
+from omics_pymc.io.tables import label, labels, numbers, refuse, refuse_respellings, require_columns
 
 
 class Coding:

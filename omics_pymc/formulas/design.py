@@ -19,7 +19,7 @@ from omics_pymc.formulas.parsing import (
     parse,
     plain_column,
 )
-from omics_pymc.tables import labels
+from omics_pymc.io.tables import labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from pytensor.graph import Apply, FunctionGraph, Op, Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
-from omics_pymc.kernels.linking import by_address, compile_for
+from omics_pymc.backend.linking import by_address, compile_for
 
 
 class KernelOp(Op):

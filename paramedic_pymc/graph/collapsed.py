@@ -9,15 +9,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.community import Community, Graph
 from paramedic_pymc.graph.efficiencies import Efficiencies
 from paramedic_pymc.graph.totals import efficiencies_in_total, observe_totals
 from paramedic_pymc.graph.variables import has_dim
+from paramedic_pymc.kernels.ops import log_poisson_lognormal
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.ops import log_poisson_lognormal
 from paramedic_pymc.qpcr.base import QpcrModel, log_reads
 from paramedic_pymc.qpcr.cells import Cells, Measurements
-from paramedic_pymc.study import Study
 
 # The log rate of a sample with no reads, at which its cells say nothing.
 _NOT_SEQUENCED = -1e4

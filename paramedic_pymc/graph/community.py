@@ -6,12 +6,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.effects import Effects
 from paramedic_pymc.graph.efficiencies import Efficiencies
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import Parameters
-from paramedic_pymc.study import Study
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
 from omics_pymc.formulas.design import GroupTerm
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.priors import Priors
-from paramedic_pymc.study import Study
 
 
 @dataclass(frozen=True)

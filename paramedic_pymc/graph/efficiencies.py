@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy.linalg import helmert
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.variables import has_dim, standard_normal
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.study import Study
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.community import Community, Graph
 from paramedic_pymc.graph.totals import efficiencies_in_total, observe_totals
 from paramedic_pymc.layout import Layout
 from paramedic_pymc.qpcr.base import QpcrModel
 from paramedic_pymc.qpcr.cells import Measurements
-from paramedic_pymc.study import Study
 
 
 def literal(

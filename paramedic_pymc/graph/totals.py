@@ -5,9 +5,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.efficiencies import Efficiencies
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.study import Study
 
 # The scale of a Student-t with four degrees of freedom: a standard deviation of 0.28.
 _TYPICAL_ERROR = 0.2

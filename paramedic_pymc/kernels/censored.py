@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
+from omics_pymc.kernels import quadrature
 from omics_pymc.kernels.elementary import exp
+from omics_pymc.kernels.integrand import log_ndtr
 from omics_pymc.kernels.jit import kernel
-from paramedic_pymc.kernels import quadrature
-from paramedic_pymc.kernels.integrand import log_ndtr
 
 _TERMS = 6
 _TOLERANCE = 1e-7  # on the last term, which bounds the error of an alternating series

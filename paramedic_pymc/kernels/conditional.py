@@ -7,8 +7,7 @@ rejection sampling accepts about two proposals in three.
 import numpy as np
 
 from omics_pymc.kernels.elementary import exp
-from omics_pymc.kernels.jit import inline, kernel
-from paramedic_pymc.kernels.integrand import (
+from omics_pymc.kernels.integrand import (
     END,
     LEFT,
     LOGISTIC,
@@ -23,6 +22,7 @@ from paramedic_pymc.kernels.integrand import (
     load,
     slope,
 )
+from omics_pymc.kernels.jit import inline, kernel
 
 APEX, TOP, RISE, FALL, _SIZE = range(END, END + 5 * WIDTH, WIDTH)
 _MOST_PROPOSALS = 10_000

@@ -12,8 +12,8 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from paramedic_pymc.kernels import conditional
+from paramedic_pymc.kernels.ops import log_poisson_lognormal
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.ops import log_poisson_lognormal
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered
 

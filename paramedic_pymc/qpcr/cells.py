@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.study import Study
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.study import Study
 
 
 @dataclass(frozen=True, eq=False)

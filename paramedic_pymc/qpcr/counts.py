@@ -10,10 +10,10 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import special
 
-from omics_pymc.tables import refuse
+from omics_pymc.io.tables import refuse
 from paramedic_pymc.kernels import conditional
+from paramedic_pymc.kernels.ops import NegativeBinomialCell, log_poisson_lognormal
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.ops import NegativeBinomialCell, log_poisson_lognormal
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State
 from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered

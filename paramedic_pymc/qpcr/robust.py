@@ -12,8 +12,8 @@ from scipy import special
 from omics_pymc.errors import InputError
 from paramedic_pymc.graph.variables import standard_normal
 from paramedic_pymc.kernels import conditional
+from paramedic_pymc.kernels.ops import CensoredCell, log_poisson_lognormal
 from paramedic_pymc.layout import Layout
-from paramedic_pymc.ops import CensoredCell, log_poisson_lognormal
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State, draw_sequenced
 from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered

@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.plotting import (
+from omics_pymc.io.tables import label
+from omics_pymc.presentation.plotting import (
     BLUE,
     COLOURS,
     GREY,
@@ -18,7 +19,6 @@ from omics_pymc.plotting import (
     plain,
     title,
 )
-from omics_pymc.tables import label
 from scdeco_pymc.covariates import covariates, grid, levels
 
 if TYPE_CHECKING:

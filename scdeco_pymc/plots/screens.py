@@ -8,7 +8,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist
 
 from omics_pymc.errors import InputError
-from omics_pymc.plotting import (
+from omics_pymc.presentation.plotting import (
     BLUE,
     DISCOVERY,
     GREY,

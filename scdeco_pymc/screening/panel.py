@@ -10,7 +10,7 @@ from pandas.api.types import is_numeric_dtype
 from scipy import sparse
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.tables import label
+from omics_pymc.io.tables import label
 from scdeco_pymc.arguments import column_name, pair
 from scdeco_pymc.data import Dataset, mean_offset, measured
 from scdeco_pymc.families import as_marginal

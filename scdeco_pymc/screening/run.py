@@ -14,8 +14,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from scipy import stats
 
 from omics_pymc.arguments import whole
-from omics_pymc.sampling.settings import available_cores
-from omics_pymc.tables import Table
+from omics_pymc.inference.settings import available_cores
+from omics_pymc.io.tables import Table
 from scdeco_pymc.arguments import column_name
 from scdeco_pymc.data import Data, Dataset, common_cells, formula_columns
 from scdeco_pymc.families import FAMILIES

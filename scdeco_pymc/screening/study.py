@@ -10,7 +10,7 @@ import pandas as pd
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
-from omics_pymc.tables import labels, refuse
+from omics_pymc.io.tables import labels, refuse
 from scdeco_pymc.kernels.mehler import CHUNK
 from scdeco_pymc.patterns import distinct_rows
 from scdeco_pymc.screening.pooling import FEWEST_DF, Heterogeneity, Summaries, term_tests

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from omics_pymc.errors import InputError
-from omics_pymc.readers.abundance import read_assays, read_counts, read_qpcr, read_study
+from paramedic_pymc.data.readers import read_assays, read_counts, read_qpcr, read_study
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 IDS = ["001", "NA", "s3", "s4"]

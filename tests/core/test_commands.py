@@ -12,12 +12,12 @@ import typer
 from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
-from omics_pymc.commands.console import application, command
-from omics_pymc.commands.options import Destination
-from omics_pymc.commands.output import Output, write_csv
 from omics_pymc.errors import InputError
-from omics_pymc.plotting import forest
-from omics_pymc.report import Plot, Report, Section
+from omics_pymc.presentation.console import application, command
+from omics_pymc.presentation.options import Destination
+from omics_pymc.presentation.output import Output, write_csv
+from omics_pymc.presentation.plotting import forest
+from omics_pymc.presentation.report import Plot, Report, Section
 
 TABLE = pd.DataFrame({"taxon": ["a"], "estimate": [1.5]})
 NAMES = ["a.csv", "b.csv", "report.html"]
@@ -31,7 +31,8 @@ def contents(folder):
 @pytest.mark.parametrize("package", ["paramedic_pymc", "scdeco_pymc"])
 def test_help_imports_nothing_slow(package):
     code = (
-        f"import sys; from {package}.cli import app; app(['fit', '-h'], standalone_mode=False)\n"
+        f"import sys; from {package}.presentation.cli import app\n"
+        "app(['fit', '-h'], standalone_mode=False)\n"
         "sys.exit(', '.join({'numpy', 'pandas', 'pymc', 'matplotlib'} & set(sys.modules)) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)

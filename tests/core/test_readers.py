@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from omics_pymc.errors import InputError
-from omics_pymc.readers import limits
-from omics_pymc.readers.files import read_annotated
-from omics_pymc.tables import read_table
+from omics_pymc.io import limits
+from omics_pymc.io.files import read_annotated
+from omics_pymc.io.tables import read_table
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 CLEAN = "sample_id,L. iners,Böck [x]/2,site\n001,1234.5,7,gut\nNA,0.25,1200,skin\n1e5,,3,gut\n"

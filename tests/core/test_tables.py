@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from omics_pymc.errors import InputError
-from omics_pymc.tables import align, numbers, read_table
+from omics_pymc.io.tables import align, numbers, read_table
 
 
 def test_ids_come_from_the_id_column_or_the_index():

@@ -8,7 +8,7 @@ import pytest
 
 from omics_pymc import InputError
 from paramedic_pymc import ParamedicModel, Priors, RobustQpcr, simulate
-from paramedic_pymc.detection import find_floors
+from paramedic_pymc.data.detection import find_floors
 
 DATA = simulate(12, 6, 3, random_seed=0)
 COUNTS, QPCR, SAMPLES = DATA.counts, DATA.qpcr, DATA.samples

@@ -6,8 +6,9 @@ import pytest
 from pytensor.gradient import verify_grad
 from scipy import special, stats
 
-from paramedic_pymc.kernels import censored, conditional, poisson_lognormal, quadrature
-from paramedic_pymc.ops import CensoredCell, NegativeBinomialCell, log_poisson_lognormal
+from omics_pymc.kernels import poisson_lognormal, quadrature
+from paramedic_pymc.kernels import censored, conditional
+from paramedic_pymc.kernels.ops import CensoredCell, NegativeBinomialCell, log_poisson_lognormal
 
 
 def random_cells(n, seed):

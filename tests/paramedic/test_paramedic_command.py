@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import omics_pymc
 from omics_pymc.errors import InputError
 from paramedic_pymc import ParamedicModel, Priors, plots
-from paramedic_pymc.cli import app
+from paramedic_pymc.presentation.cli import app
 
 NAMES = {"taxon_1": "L. crispatus/helv. [é]", "taxon_2": "<b>$x^$</b>", "taxon_5": "=1+1"}
 SHORT = ["--draws", "100", "--tune", "300", "--chains", "2", "--cores", "1", "--seed", "1"]

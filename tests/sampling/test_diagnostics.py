@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from omics_pymc.diagnostics import Monitor, diagnose
+from omics_pymc.inference.diagnostics import Monitor, diagnose
 
 
 @pytest.mark.parametrize(("chains", "length"), [(4, 500), (3, 101), (2, 9)])

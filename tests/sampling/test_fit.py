@@ -11,7 +11,8 @@ import pytest
 import xarray as xr
 
 from omics_pymc import InputError, interval
-from omics_pymc.sampling import metropolis, nuts, workers
+from omics_pymc.inference import nuts, workers
+from omics_pymc.inference.metropolis import chains as metropolis
 from omics_pymc.testing import BuilderContract, mock_fit
 
 RUNNERS = {"nuts": nuts.NutsChains, "metropolis": metropolis.MetropolisChains}
@@ -86,7 +87,7 @@ def test_thinning_keeps_evenly_spaced_draws(means, monkeypatch):
     whole = fit(means, "metropolis", draws=5000, tune=200)
     monkeypatch.setattr(metropolis, "_STORED_NUMBERS", 1)
     monkeypatch.setattr(metropolis.MetropolisChains, "longest", 5000)
-    monkeypatch.setattr("omics_pymc.diagnostics.MIN_ESS", 1e9)
+    monkeypatch.setattr("omics_pymc.inference.diagnostics.MIN_ESS", 1e9)
     thinned = fit(means, "metropolis", tune=200)
     assert (thinned.run.thin, thinned.run.draws) == (8, 625)
     np.testing.assert_array_equal(
@@ -96,7 +97,7 @@ def test_thinning_keeps_evenly_spaced_draws(means, monkeypatch):
 
 def test_hopeless_chains_are_tuned_again_and_stop_at_the_budget(means, monkeypatch):
     monkeypatch.setattr(metropolis.MetropolisChains, "longest", 4000)
-    monkeypatch.setattr("omics_pymc.diagnostics.MIN_ESS", 1e9)
+    monkeypatch.setattr("omics_pymc.inference.diagnostics.MIN_ESS", 1e9)
     result = fit(means, "metropolis", chains=2)
     assert (result.run.tune, result.run.draws) == (5000, 4000)
     means.assert_exact(result.idata.posterior)
@@ -138,7 +139,7 @@ def test_a_stop_during_retuning_falls_back_on_the_draws_before_it(means, monkeyp
         signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(metropolis.MetropolisChains, "retune", retune_for_long_and_interrupt)
-    monkeypatch.setattr("omics_pymc.diagnostics.MIN_ESS", 1e9)
+    monkeypatch.setattr("omics_pymc.inference.diagnostics.MIN_ESS", 1e9)
     result = fit(means, "metropolis", chains=2)
     assert (result.run.interrupted, result.run.draws) == (True, 2000)
 
@@ -164,7 +165,7 @@ def test_nuts_is_as_exact_without_a_laplace_fit(means, monkeypatch):
 
 
 def test_laplace_is_as_exact_from_a_compiled_gradient(means, monkeypatch):
-    monkeypatch.setattr("omics_pymc.sampling.approximate._MOST_BY_DIFFERENCES", 0)
+    monkeypatch.setattr("omics_pymc.inference.approximate._MOST_BY_DIFFERENCES", 0)
     means.assert_exact(fit(means, "laplace").idata.posterior, tolerance=0.07)
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from omics_pymc import Block, InputError, Slide
-from omics_pymc.diagnostics import diagnose
-from omics_pymc.metropolis.chain import Chain
-from omics_pymc.metropolis.probe import NO_OWNER, Plan
-from omics_pymc.metropolis.scheme import Scheme
-from omics_pymc.metropolis.target import Factor, Move, log_density
-from omics_pymc.sampling.layout import Slot
+from omics_pymc.inference.diagnostics import diagnose
+from omics_pymc.inference.layout import Slot
+from omics_pymc.inference.metropolis.chain import Chain
+from omics_pymc.inference.metropolis.probe import NO_OWNER, Plan
+from omics_pymc.inference.metropolis.scheme import Scheme
+from omics_pymc.inference.target import Factor, Move, log_density
 
 
 def slots_of(**shapes):

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 
 from omics_pymc import AdaptiveMetropolis, InputError, Slide
-from omics_pymc.metropolis.target import log_density
-from omics_pymc.sampling.density import compile_factors
-from omics_pymc.sampling.layout import Layout, flatten
+from omics_pymc.inference.density import compile_factors
+from omics_pymc.inference.layout import Layout, flatten
+from omics_pymc.inference.target import log_density
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "chains": 2}
 

@@ -66,7 +66,7 @@ def test_arviz_opens_the_file_and_a_loaded_fit_can_replace_it(fit, saved):
     load(saved).save(saved)
     with az.from_netcdf(saved) as tree:
         xr.testing.assert_equal(tree["posterior"].to_dataset(), fit.idata["posterior"].to_dataset())
-        assert tree.attrs["format_version"] == 1
+        assert tree.attrs["format_version"] == 2
         assert json.loads(tree.attrs["versions"])["numpy"] == np.__version__
 
 
@@ -85,11 +85,11 @@ def test_a_failed_save_leaves_the_earlier_file_and_nothing_else(fit, saved):
 @pytest.mark.parametrize(
     ("attribute", "value", "message"),
     [
-        ("format_version", 2, "Upgrade"),
+        ("format_version", 3, "Upgrade"),
         ("run", "{", "damaged"),
-        ("builder_class", '["this", "Model"]', "Import or define it"),
-        ("fit_class", '["builtins", "dict"]', "needs the class dict"),
-        ("arguments", '{"dataclass": ["builtins", "dict"], "fields": {"mapping": []}}', "damaged"),
+        ("builder_class", '"this.Model"', "Import or define it"),
+        ("fit_class", '"builtins.dict"', "needs the class builtins.dict"),
+        ("arguments", '{"object": "builtins.dict", "attributes": {"mapping": []}}', "damaged"),
     ],
 )
 def test_a_file_that_cannot_be_rebuilt_is_refused(saved, attribute, value, message):

@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 import omics_pymc
 from omics_pymc.errors import InputError
 from omics_pymc.testing import mock_fit
-from scdeco_pymc import CopulaModel, plots, report, simulate
-from scdeco_pymc.cli import app
+from scdeco_pymc import CopulaModel, plots, simulate
+from scdeco_pymc.presentation import report
+from scdeco_pymc.presentation.cli import app
 from scdeco_pymc.screening.checkpoint import Checkpoint
 
 FEATURES = ["HLA-DR [é]", "<b>CD4/8</b>"]

@@ -1,0 +1,158 @@
+"""The moves that make up a Metropolis scheme, and the positions that each one acts on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from omics_pymc.arguments import whole
+from omics_pymc.errors import InputError, listing
+from omics_pymc.inference.layout import Slot
+from omics_pymc.inference.target import Move
+
+type Along = str | tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Block:
+    """Variables that are proposed together, from an adapted mean and covariance.
+
+    Parameters
+    ----------
+    variables : sequence of str
+        Names of free variables.
+    along : str or tuple of str, optional
+        Dimensions along which the block splits into units, such as taxa. Each unit adapts by
+        itself; all are proposed in one evaluation of the density, and accepted separately. Units
+        that turn out to depend on each other are updated one at a time.
+    repeat : int
+        Times in a row that the move is made in a sweep.
+    every : int
+        Make the move in only one sweep of so many, if it is costly and mixes fast anyway.
+
+    Examples
+    --------
+    >>> scheme = [Block(["mean", "log_sd"], along="taxon"), Block(["centre"], repeat=3)]
+    """
+
+    variables: Sequence[str]
+    along: Along = None
+    repeat: int = 1
+    every: int = 1
+
+    def __post_init__(self) -> None:
+        names = [self.variables] if isinstance(self.variables, str) else self.variables
+        object.__setattr__(self, "variables", tuple(dict.fromkeys(names)))
+        _check(self)
+
+    def place(self, slots: Mapping[str, Slot]) -> Move:
+        """Find the move's positions in the flat vector."""
+        return Move(_positions(self, slots), repeat=self.repeat, every=self.every)
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A one-dimensional random walk ``t`` along a ridge, in the unconstrained space.
+
+    Factors of the density that are constant along the ridge are not evaluated.
+
+    Parameters
+    ----------
+    shift : mapping of variable name to number or array
+        Moves ``x`` to ``x + t * shift``.
+    stretch : mapping of variable name to number or array
+        Moves ``x`` to ``x * exp(t * power)``. An entry with both follows
+        ``dx/dt = shift + power * x``, a stretch about ``-shift / power``.
+    along : str or tuple of str, optional
+        Dimensions along which each unit has its own ``t``, accepted separately.
+    repeat : int
+        Times in a row that the move is made in a sweep.
+    every : int
+        Make the move in only one sweep of so many, if it is costly and mixes fast anyway.
+    about : mapping of variable name to tensor
+        The point that a variable is stretched about, if not zero: any expression of the model's
+        variables that this slide does not move, such as the variable's prior mean.
+
+    Examples
+    --------
+    Trade an intercept against group effects, and scale the effects with their spread:
+
+    >>> level = Slide(shift={"intercept": 1, "effect": -1})
+    >>> spread = Slide(shift={"effect_sd": 1}, stretch={"effect": 1})
+    """
+
+    shift: Mapping[str, ArrayLike] = field(default_factory=dict)
+    stretch: Mapping[str, ArrayLike] = field(default_factory=dict)
+    along: Along = None
+    repeat: int = 1
+    every: int = 1
+    about: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check(self)
+        if idle := [name for name in self.about if name not in self.stretch]:
+            raise InputError(f"A Slide has a centre for {listing(idle)}, but no stretch. Add one.")
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of the variables that move."""
+        return tuple({**self.shift, **self.stretch})
+
+    def place(self, slots: Mapping[str, Slot]) -> Move:
+        """Find the move's positions in the flat vector, and its rates there."""
+        index = _positions(self, slots)
+        rates = np.zeros((2, max(slot.span.stop for slot in slots.values())))
+        for rate, given in zip(rates, (self.shift, self.stretch), strict=True):
+            for name, values in given.items():
+                slot = slots[name]
+                try:
+                    rate[slot.span] = np.broadcast_to(values, slot.shape).ravel()
+                except ValueError:
+                    raise InputError(
+                        f"A Slide gives {name!r} an array of shape {np.shape(values)}, which does "
+                        f"not broadcast to its unconstrained shape {slot.shape}."
+                    ) from None
+        if not np.isfinite(rates).all():
+            raise InputError(f"The Slide of {listing(self.variables)} needs finite rates.")
+        moving = rates.any(axis=0)[index]
+        index = np.ascontiguousarray(index[moving.any(axis=1)][:, moving.any(axis=0)])
+        return Move(index, rates[0][index], rates[1][index], self.repeat, self.every)
+
+
+def _check(move: Block | Slide) -> None:
+    whole("repeat", move.repeat, 1)
+    whole("every", move.every, 1)
+    if not move.variables:
+        raise InputError(f"A {type(move).__name__} needs at least one variable.")
+
+
+def _positions(move: Block | Slide, slots: Mapping[str, Slot]) -> np.ndarray:
+    """Arrange the positions of a move's variables as (unit, entry)."""
+    kind = type(move).__name__
+    if unknown := [name for name in move.variables if name not in slots]:
+        raise InputError(
+            f"A {kind} names {listing(unknown)}, which this step does not sample. "
+            f"Choose from {listing(slots, 30)}."
+        )
+    along = (move.along,) if isinstance(move.along, str) else tuple(move.along or ())
+    parts, lengths = [], {}
+    for name in move.variables:
+        slot = slots[name]
+        if absent := [dim for dim in along if dim not in slot.dims[: len(slot.shape)]]:
+            raise InputError(
+                f"A {kind} runs along {listing(absent)}, but {name!r} has dims {slot.dims}. "
+                "Give it a move of its own."
+            )
+        axes = [slot.dims.index(dim) for dim in along]
+        part = np.moveaxis(slot.positions, axes, range(len(axes)))
+        lengths[name] = part.shape[: len(axes)]
+        parts.append(part.reshape(math.prod(lengths[name]), math.prod(part.shape[len(axes) :])))
+    if len(set(lengths.values())) > 1:
+        raise InputError(
+            f"The variables of a {kind} along {listing(along)} have different unconstrained "
+            f"lengths there: {lengths}. Give them separate moves."
+        )
+    return np.ascontiguousarray(np.hstack(parts))

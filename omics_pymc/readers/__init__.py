@@ -1,1 +1,0 @@
-"""File formats. Each reader gives a frame that `omics_pymc.tables` then checks."""
