@@ -42,6 +42,6 @@ nav:
   - Abundance: [abundance.md, abundance-model.md]
   - Correlation: [copula.md, copula-model.md, screening.md]
   - Use: [input.md, commands.md, plots.md, sampling.md, saved-fits.md, r-users.md]
-  - Evidence: [validation.md, performance.md]
-  - Develop: [extending.md, api.md, architecture.md]
+  - Evidence: [validation.md, performance.md, copula-validation.md]
+  - Develop: [extending.md, api.md, copula-api.md, architecture.md]
   - credits.md

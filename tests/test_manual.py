@@ -89,7 +89,7 @@ def test_docstring_examples(package):
 
 def test_the_api_reference_lists_every_public_name():
     public = {f"{package.__name__}.{name}" for package in PACKAGES for name in package.__all__}
-    assert public <= set(re.findall(r"\w+_pymc\.\w+", PAGES["api"]))
+    assert public <= set(re.findall(r"\w+_pymc\.\w+", PAGES["api"] + PAGES["copula-api"]))
 
 
 def test_the_readme_links_to_every_page():
