@@ -18,8 +18,8 @@ from omics_pymc.fit import Fit
 from omics_pymc.formulas.design import Design
 from omics_pymc.inference.draws import OverDraws, interval, thin
 from omics_pymc.io.tables import Table, open_table
-from scdeco_pymc.patterns import distinct_rows
-from scdeco_pymc.predictors import Predictor
+from scdeco_pymc.graph.patterns import distinct_rows
+from scdeco_pymc.graph.predictors import Predictor
 
 if TYPE_CHECKING:
     from scdeco_pymc.model import CopulaModel

@@ -18,15 +18,22 @@ from omics_pymc.inference.metropolis.moves import Block
 from omics_pymc.inference.run import Run
 from omics_pymc.io.tables import Table
 from scdeco_pymc.arguments import column_name, pair, two_features
-from scdeco_pymc.data import Data, Dataset, common_cells, formula_columns, mean_offset, measured
-from scdeco_pymc.distribution import GaussianCopula
-from scdeco_pymc.families import as_marginals
+from scdeco_pymc.data.dataset import (
+    Data,
+    Dataset,
+    common_cells,
+    formula_columns,
+    mean_offset,
+    measured,
+)
 from scdeco_pymc.fit import CopulaFit
-from scdeco_pymc.links import CORRELATION
-from scdeco_pymc.margin import Margin
-from scdeco_pymc.marginals import Marginal
-from scdeco_pymc.patterns import distinct_rows, per_pattern
-from scdeco_pymc.predictors import Predictor, normal_coefficients, normal_effects
+from scdeco_pymc.graph.distribution import GaussianCopula
+from scdeco_pymc.graph.margin import Margin
+from scdeco_pymc.graph.patterns import distinct_rows, per_pattern
+from scdeco_pymc.graph.predictors import Predictor, normal_coefficients, normal_effects
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.families import as_marginals
+from scdeco_pymc.marginals.links import CORRELATION
 from scdeco_pymc.priors import Priors
 
 type Pair[T] = T | Sequence[T]

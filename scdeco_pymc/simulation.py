@@ -11,12 +11,12 @@ from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
 from omics_pymc.io.tables import Table, read_table, require_columns
 from scdeco_pymc.arguments import column_name, pair
-from scdeco_pymc.data import mean_offset
-from scdeco_pymc.distribution import draw
-from scdeco_pymc.families import as_marginals
-from scdeco_pymc.links import CORRELATION, LOGIT
-from scdeco_pymc.margin import COEFFICIENTS
-from scdeco_pymc.marginals import Marginal
+from scdeco_pymc.data.dataset import mean_offset
+from scdeco_pymc.graph.distribution import draw
+from scdeco_pymc.graph.margin import COEFFICIENTS
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.families import as_marginals
+from scdeco_pymc.marginals.links import CORRELATION, LOGIT
 
 #: The true values of scDECO's vignette, and those that suit a mean on the logit scale.
 _VIGNETTE: dict[str, ArrayLike] = {

@@ -11,7 +11,7 @@ from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.parsing import columns_of, parse
 from omics_pymc.io.tables import Table, require_columns
-from scdeco_pymc.data import Data, Dataset, common_cells
+from scdeco_pymc.data.dataset import Data, Dataset, common_cells
 from scdeco_pymc.fit import CopulaFit
 from scdeco_pymc.model import CopulaModel
 from scdeco_pymc.priors import Priors

@@ -9,12 +9,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
-from scdeco_pymc.distribution import GaussianCopula
+from scdeco_pymc.graph.distribution import GaussianCopula
 from scdeco_pymc.kernels.latent import HIGH, LOW, intervals
 from scdeco_pymc.kernels.mehler import pack
 from scdeco_pymc.kernels.normal import FAR
-from scdeco_pymc.links import CORRELATION
-from scdeco_pymc.marginals import Marginal
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.links import CORRELATION
 from scdeco_pymc.priors import Priors
 from scdeco_pymc.screening.newton import Part, Regressions, compile_for_threads, compiling
 from scdeco_pymc.screening.study import FEWEST_CELLS, Study

@@ -8,7 +8,7 @@ import pandas as pd
 
 from scdeco_pymc.kernels.mehler import hermite_means, pair_scores
 from scdeco_pymc.kernels.normal import FAR
-from scdeco_pymc.links import CORRELATION
+from scdeco_pymc.marginals.links import CORRELATION
 from scdeco_pymc.priors import Priors
 from scdeco_pymc.screening.margins import Features, joint_tau
 from scdeco_pymc.screening.pooling import (

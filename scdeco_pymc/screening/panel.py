@@ -12,11 +12,11 @@ from scipy import sparse
 from omics_pymc.errors import InputError, listing
 from omics_pymc.io.tables import label
 from scdeco_pymc.arguments import column_name, pair
-from scdeco_pymc.data import Dataset, mean_offset, measured
-from scdeco_pymc.families import as_marginal
-from scdeco_pymc.marginals import Marginal
+from scdeco_pymc.data.dataset import Dataset, mean_offset, measured
+from scdeco_pymc.data.sources import Source, TableSource
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.families import as_marginal
 from scdeco_pymc.screening.margins import Features
-from scdeco_pymc.sources import Source, TableSource
 
 MOST_PAIRS = 50_000_000
 

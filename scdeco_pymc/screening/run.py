@@ -17,9 +17,9 @@ from omics_pymc.arguments import whole
 from omics_pymc.inference.settings import available_cores
 from omics_pymc.io.tables import Table
 from scdeco_pymc.arguments import column_name
-from scdeco_pymc.data import Data, Dataset, common_cells, formula_columns
-from scdeco_pymc.families import FAMILIES
-from scdeco_pymc.marginals import Marginal
+from scdeco_pymc.data.dataset import Data, Dataset, common_cells, formula_columns
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.families import FAMILIES
 from scdeco_pymc.screening.checkpoint import Checkpoint
 from scdeco_pymc.screening.pairs import Status
 from scdeco_pymc.screening.panel import Block, Panel

@@ -11,8 +11,8 @@ import pandas as pd
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
 from omics_pymc.io.tables import labels, refuse
+from scdeco_pymc.graph.patterns import distinct_rows
 from scdeco_pymc.kernels.mehler import CHUNK
-from scdeco_pymc.patterns import distinct_rows
 from scdeco_pymc.screening.pooling import FEWEST_DF, Heterogeneity, Summaries, term_tests
 
 #: A sample of fewer cells cannot give a mean and a spread for each feature, and a correlation.

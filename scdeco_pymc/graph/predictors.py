@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.formulas.design import Design, GroupTerm
-from scdeco_pymc.links import Link
-from scdeco_pymc.patterns import distinct_rows
+from scdeco_pymc.graph.patterns import distinct_rows
+from scdeco_pymc.marginals.links import Link
 
 
 @dataclass(frozen=True, eq=False)

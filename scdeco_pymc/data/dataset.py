@@ -10,10 +10,10 @@ from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.parsing import columns_of, parse
 from omics_pymc.io.files import is_annotated, read_annotated
 from omics_pymc.io.tables import Table, align, numbers, read_table, refuse, require_columns
-from scdeco_pymc.families import FAMILIES
-from scdeco_pymc.links import LOG
-from scdeco_pymc.marginals import Marginal
-from scdeco_pymc.sources import MatrixSource, Source, TableSource
+from scdeco_pymc.data.sources import MatrixSource, Source, TableSource
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.families import FAMILIES
+from scdeco_pymc.marginals.links import LOG
 
 #: A table, an AnnData, a MuData, or a list of them.
 type Data = Any

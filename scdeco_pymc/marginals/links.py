@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 from scipy import special
 
-from scdeco_pymc import ops
+from scdeco_pymc.kernels import ops
 
 
 @dataclass(frozen=True)

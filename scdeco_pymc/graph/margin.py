@@ -6,9 +6,9 @@ import numpy as np
 
 from omics_pymc.errors import InputError
 from omics_pymc.formulas.design import Design
-from scdeco_pymc.links import LOGIT
-from scdeco_pymc.marginals import Marginal
-from scdeco_pymc.predictors import Predictor
+from scdeco_pymc.graph.predictors import Predictor
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.links import LOGIT
 from scdeco_pymc.priors import Priors
 
 #: What scDECO calls the coefficients of a parameter. Others go by the parameter's own name.

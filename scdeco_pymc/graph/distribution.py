@@ -16,10 +16,10 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
 from omics_pymc.errors import InputError, listing
-from scdeco_pymc import ops
-from scdeco_pymc.families import as_marginals
-from scdeco_pymc.marginals import Marginal
-from scdeco_pymc.patterns import without_repeats
+from scdeco_pymc.graph.patterns import without_repeats
+from scdeco_pymc.kernels import ops
+from scdeco_pymc.marginals.base import Marginal
+from scdeco_pymc.marginals.families import as_marginals
 
 # Draws come from whole-array SciPy calls, which lose nothing by running outside numba.
 warnings.filterwarnings("ignore", "Numba will use object mode to run GaussianCopulaRV")

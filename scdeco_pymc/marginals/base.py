@@ -10,8 +10,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from scdeco_pymc import ops
-from scdeco_pymc.links import LOG, LOGIT, Link
+from scdeco_pymc.kernels import ops
+from scdeco_pymc.marginals.links import LOG, LOGIT, Link
 
 
 class LogTails(NamedTuple):

@@ -10,11 +10,11 @@ from pytensor.tensor import TensorVariable
 from scipy import special, stats
 
 from omics_pymc.errors import InputError, listing
-from scdeco_pymc import ops
 from scdeco_pymc.arguments import pair
+from scdeco_pymc.kernels import ops
 from scdeco_pymc.kernels.quantiles import LARGEST_SUMMED, count_quantile
-from scdeco_pymc.links import LOGIT
-from scdeco_pymc.marginals import LogTails, Marginal
+from scdeco_pymc.marginals.base import LogTails, Marginal
+from scdeco_pymc.marginals.links import LOGIT
 
 _SMALLEST = 1e-200
 

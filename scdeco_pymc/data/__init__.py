@@ -1,0 +1,1 @@
+"""Read features and covariates from tables, AnnData and MuData, and check them."""

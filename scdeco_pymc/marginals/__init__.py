@@ -1,0 +1,1 @@
+"""The distributions that one feature may have."""
