@@ -1,8 +1,10 @@
 """The base class of models: a few hooks that describe one, and ``fit`` to sample it."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,11 +13,14 @@ import xarray as xr
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit
+from omics_pymc.inference.interruption import stop_request
 from omics_pymc.inference.layout import Layout
 from omics_pymc.inference.metropolis.moves import Block, Slide
+from omics_pymc.inference.rescue import keeping
 from omics_pymc.inference.rounds import Chains, sample
 from omics_pymc.inference.run import Run
 from omics_pymc.inference.settings import Settings
+from omics_pymc.storage.files import write_tree
 
 
 class ModelBuilder[F: Fit](ABC):
@@ -30,36 +35,89 @@ class ModelBuilder[F: Fit](ABC):
 
     @abstractmethod
     def build(self) -> pm.Model:
-        """Build a plain PyMC model, with named dims."""
+        """Build a plain PyMC model, with named dims.
+
+        Returns
+        -------
+        pymc.Model
+        """
 
     @abstractmethod
     def result(self, idata: xr.DataTree, run: Run) -> F:
-        """Wrap new draws in a fit, adding variables to the posterior if need be."""
+        """Wrap new draws in a fit, adding variables to the posterior if need be.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree
+            The draws, with the sampler's statistics and the model's data.
+        run : Run
+            How they were made.
+
+        Returns
+        -------
+        Fit
+        """
 
     @abstractmethod
     def arguments(self) -> dict[str, object]:
         """Return the constructor keywords that rebuild this builder when a fit is loaded.
 
-        They may be DataFrames, arrays, JSON values and dataclasses, nested in any way.
+        Returns
+        -------
+        dict
+            Of DataFrames, arrays, JSON values and dataclasses, nested in any way.
         """
 
     def start(self, model: pm.Model) -> dict[str, np.ndarray]:
-        """Return initial values of free variables, by name and on their own scale."""
+        """Choose initial values.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From ``build``.
+
+        Returns
+        -------
+        dict
+            Values of some free variables, by name and on their own scale.
+        """
         return {}
 
     def moves(self, model: pm.Model) -> Sequence[Block | Slide] | None:
-        """Return the Metropolis scheme; None is one joint block, started at the Laplace fit.
+        """Describe the Metropolis scheme.
 
         Variables that no block covers get blocks of their own.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From ``build``.
+
+        Returns
+        -------
+        sequence of Block and Slide, or None
+            None is one joint block, started at the Laplace fit.
         """
         return None
 
     def default_sampler(self) -> str:
-        """Name the sampler that serves this model best."""
+        """Name the sampler that serves this model best.
+
+        Returns
+        -------
+        str
+            One of ``samplers``.
+        """
         return "nuts"
 
     def nuts_options(self) -> dict[str, Any]:
-        """Return keywords for ``nutpie.sample``, such as ``target_accept`` or ``tune``."""
+        """Adjust NUTS to this model.
+
+        Returns
+        -------
+        dict
+            Keywords for ``nutpie.sample``, such as ``target_accept`` or ``tune``.
+        """
         return {}
 
     def fit(
@@ -76,7 +134,9 @@ class ModelBuilder[F: Fit](ABC):
     ) -> F:
         """Sample the posterior.
 
-        Ctrl-C stops sampling and returns the draws so far, in a fit that is not ``converged``.
+        Ctrl-C or SIGTERM stops sampling and returns the draws so far, in a fit that is not
+        ``converged``. An error after sampling holds the draws as its ``idata``, and names a file
+        with a copy.
 
         Parameters
         ----------
@@ -95,6 +155,11 @@ class ModelBuilder[F: Fit](ABC):
         progressbar : bool
         max_seconds : float, optional
             Wall-clock limit on sampling: by default 20 minutes, or none if ``draws`` is given.
+
+        Returns
+        -------
+        Fit
+            The one that ``result`` makes.
 
         Raises
         ------
@@ -115,7 +180,14 @@ class ModelBuilder[F: Fit](ABC):
             )
         layout = Layout.of(model, self.start(model))
         prepare = partial(self._chains, model, layout, settings)
-        return self.result(*sample(model, layout, prepare, settings))
+        try:
+            idata, run = sample(model, layout, prepare, settings)
+            with stop_request(), keeping(lambda: idata):
+                return self.result(idata, run)
+        except BaseException as error:
+            if "idata" in vars(error):
+                error.add_note(_set_aside(vars(error)["idata"]))
+            raise
 
     def _chains(self, model: pm.Model, layout: Layout, settings: Settings) -> Chains:
         # Each sampler has slow imports of its own.
@@ -130,3 +202,14 @@ class ModelBuilder[F: Fit](ABC):
         from omics_pymc.inference.nuts import NutsChains
 
         return NutsChains(model, layout, settings, self.nuts_options())
+
+
+def _set_aside(idata: xr.DataTree) -> str:
+    """Write draws to a file, as an error may end the program, and say how to get them."""
+    in_memory = "The draws are kept as this error's idata (at a prompt, sys.last_exc.idata)"
+    try:
+        path = Path(tempfile.mkdtemp(prefix="omics-pymc-")) / "draws.nc"
+        write_tree(idata, path)
+    except (OSError, ValueError, TypeError) as error:
+        return f"{in_memory}. They could not be written to a file: {error}"
+    return f"{in_memory}, and in {path} for arviz.from_netcdf."

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from omics_pymc.builder import ModelBuilder
 
 MAX_PARETO_K = 0.7
+FEW_DIVERGENCES = 5  # or one transition in 1,000, if that is more
 
 
 class Fit:
@@ -48,7 +49,8 @@ class Fit:
     def converged(self) -> bool:
         """Whether R-hat <= 1.01 and bulk ESS >= 400 throughout, in a run not cut short.
 
-        A Laplace approximation also needs a Pareto k of at most 0.7.
+        NUTS may have at most 5 divergent transitions, or one in 1,000 if that is more. A Laplace
+        approximation needs a Pareto k of at most 0.7.
         """
         return not self._faults()
 
@@ -57,11 +59,11 @@ class Fit:
         """Whether the fit can be trusted, and if not why, in plain words."""
         run, worst = self.run, self.run.convergence
         if faults := self._faults():
-            remedy = (
-                "Fit again with sampler='metropolis' or 'nuts'"
-                if run.pareto_k is not None
-                else "Sample for longer, or try another sampler"
-            )
+            remedy = "Sample for longer, or try another sampler"
+            if run.pareto_k is not None:
+                remedy = "Fit again with sampler='metropolis' or 'nuts'"
+            elif run.divergences > self._divergences_allowed:
+                remedy = "Fit again with sampler='metropolis'"
             text = f"Not converged: {'; '.join(faults)}. Do not rely on these results. {remedy}."
         elif run.pareto_k is not None:
             text = (
@@ -73,11 +75,8 @@ class Fit:
                 f"Converged: the chains agree (largest R-hat {worst.r_hat:.3f}) and every "
                 f"parameter has at least {worst.ess_bulk:,.0f} effective draws."
             )
-        if run.divergences:
-            text += (
-                f" {run.divergences:,} of {run.chains * run.draws:,} transitions diverged, so part "
-                "of the posterior may have been missed; compare with sampler='metropolis'."
-            )
+        if 0 < run.divergences <= self._divergences_allowed:
+            text += f" A few transitions diverged: {run.divergences} of {run.chains * run.draws:,}."
         return text
 
     @property
@@ -86,9 +85,13 @@ class Fit:
         return self.run.sampling_seconds
 
     def diagnostics(self) -> pd.DataFrame:
-        """Tabulate ``parameter``, ``r_hat``, ``ess_bulk`` and ``ess_tail``, as ArviZ defines them.
+        """Tabulate R-hat and effective sample sizes, as ArviZ defines them.
 
-        There is a row for each entry of the posterior, except those that the model holds constant.
+        Returns
+        -------
+        DataFrame
+            ``parameter``, ``r_hat``, ``ess_bulk`` and ``ess_tail``, with a row for each entry of
+            the posterior except those that the model holds constant.
         """
         return self.mark(self._diagnostics)
 
@@ -97,16 +100,45 @@ class Fit:
 
         ``omics_pymc.load`` reads it back, and ArviZ opens it directly. An existing file is
         replaced only once the new one is complete.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written, as on a full disk. The fit can be saved elsewhere.
         """
         write(SavedFit.of(type(self), self.builder, self.idata, self.run), path)
 
     @classmethod
     def restore(cls, saved: SavedFit) -> Self:
-        """Make a fit from a file's contents. A subclass migrates its earlier formats here."""
+        """Make a fit from a file's contents. A subclass migrates its earlier formats here.
+
+        Parameters
+        ----------
+        saved : SavedFit
+            The draws, the run and the builder's arguments, with their ``format_version``.
+
+        Returns
+        -------
+        Fit
+        """
         return cls(saved.builder(), saved.idata, saved.run)
 
     def mark(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Return a copy of a result table, with a ``warning`` column if the fit is not sound."""
+        """Put a warning on a result table, if the fit has not converged.
+
+        Parameters
+        ----------
+        table : DataFrame
+
+        Returns
+        -------
+        DataFrame
+            A copy, with a ``warning`` column if one is needed.
+        """
         if self.converged:
             return table.copy()
         cause = "interrupted, " if self.run.interrupted else ""
@@ -127,6 +159,10 @@ class Fit:
             tables.append(table if stuck else table[~undefined])
         return pd.concat(tables, ignore_index=True)
 
+    @property
+    def _divergences_allowed(self) -> int:
+        return max(FEW_DIVERGENCES, self.run.chains * self.run.draws // 1000)
+
     def _faults(self) -> list[str]:
         run, worst = self.run, self.run.convergence
         stage = "" if run.tuned else " while it was still tuning"
@@ -142,6 +178,11 @@ class Fit:
                 worst.ess_bulk < MIN_ESS,
                 f"{worst.ess_variable} has only {np.floor(worst.ess_bulk):.0f} effective draws "
                 f"of the {MIN_ESS} needed",
+            ),
+            (
+                run.divergences > self._divergences_allowed,
+                f"{run.divergences:,} of {run.chains * run.draws:,} transitions diverged, where at "
+                f"most {self._divergences_allowed} may, so part of the posterior may be missing",
             ),
         ]
         if run.pareto_k is not None and not run.pareto_k <= MAX_PARETO_K:

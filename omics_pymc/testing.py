@@ -54,7 +54,20 @@ class _ScatteredChains(Chains):
 
 
 def mock_fit[F: Fit](builder: ModelBuilder[F], draws: int = 10, random_seed: int = 0) -> F:
-    """Go through ``fit`` without compiling, with two chains of noise around the initial values."""
+    """Go through ``fit`` without compiling, with two chains of noise around the initial values.
+
+    Parameters
+    ----------
+    builder : ModelBuilder
+    draws : int
+        In each chain.
+    random_seed : int
+
+    Returns
+    -------
+    Fit
+        Of the builder's own kind. Its numbers mean nothing.
+    """
     with mock.patch.object(ModelBuilder, "_chains", _ScatteredChains):
         return builder.fit(draws=draws, chains=2, random_seed=random_seed, progressbar=False)
 
@@ -82,7 +95,16 @@ class BuilderContract:
     """
 
     def tables(self, fit: Any) -> list[pd.DataFrame]:
-        """List the fit's result tables. Extend this to hold your own to the contract."""
+        """List the fit's result tables. Extend this to hold your own to the contract.
+
+        Parameters
+        ----------
+        fit : Fit
+
+        Returns
+        -------
+        list of DataFrame
+        """
         return [fit.diagnostics()]
 
     @pytest.fixture(scope="class")
@@ -105,7 +127,7 @@ class BuilderContract:
         self, builder: ModelBuilder[Any], model: pm.Model
     ) -> None:
         layout = Layout.of(model, builder.start(model))
-        point = {s.value_name: layout.start[s.span].reshape(s.shape) for s in layout.slots.values()}
+        point = layout.split(layout.start)
         # Long sums must stay nested, as NumPy takes only 32 operands at once.
         logp = pt.stack([term.sum() for term in model.logp(sum=False)]).sum()
         mode = get_mode(_PYTHON).excluding("canonicalize", "specialize")

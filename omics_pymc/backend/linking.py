@@ -16,7 +16,12 @@ from numba.extending import intrinsic
 from pytensor.graph import Variable
 
 
-def compile_for(kernel: Any, inputs: Sequence[Variable]) -> Any:
+def from_python(kernel: Any, inputs: Sequence[Variable]) -> Callable[..., Any]:
+    """The code that `by_address` calls, as a Python function ``(gradient, *inputs)``."""
+    return _compile_for(kernel, inputs).entry_point
+
+
+def _compile_for(kernel: Any, inputs: Sequence[Variable]) -> Any:
     """Compile ``kernel(gradient, *inputs)`` once for all arrays, whatever their layout."""
     return _compiled(kernel, tuple((v.dtype, v.ndim) for v in inputs))
 
@@ -38,7 +43,7 @@ def by_address(kernel: Any, inputs: Sequence[Variable], name: str) -> Callable[.
     stand_ins = [variable.type() for variable in inputs]  # without their graph
 
     def load() -> Any:
-        compiled = compile_for(kernel, stand_ins)
+        compiled = _compile_for(kernel, stand_ins)
         address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
         llvmlite.binding.add_symbol(symbol, address)
         return compiled

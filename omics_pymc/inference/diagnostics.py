@@ -81,16 +81,16 @@ class Monitor:
 
     def __init__(self, sampled: tuple[str, ...]) -> None:
         self._sampled = sampled
-        self._suspects: dict[str, np.ndarray] = {}
+        self._slowest: dict[str, np.ndarray] = {}
 
-    def screen(self, posterior: Mapping[str, np.ndarray]) -> Convergence | None:
-        """Return the state of the suspects if they alone show that sampling must go on."""
-        if not self._suspects:
+    def recheck(self, posterior: Mapping[str, np.ndarray]) -> Convergence | None:
+        """Judge the slowest parameters, if they alone show that sampling must go on."""
+        if not self._slowest:
             return None
         found = _worst(
             {
                 name: self._rows(name, _columns(posterior[name])[..., entries])
-                for name, entries in self._suspects.items()
+                for name, entries in self._slowest.items()
             }
         )
         return None if found.reached else found
@@ -98,7 +98,7 @@ class Monitor:
     def judge(self, posterior: Mapping[str, np.ndarray]) -> Convergence:
         """Check every parameter."""
         rows = {name: self._rows(name, draws) for name, draws in posterior.items() if draws.size}
-        self._suspects = {
+        self._slowest = {
             name: np.union1d(np.argsort(-row[:, 0])[:16], np.argsort(row[:, 1])[:16])
             for name, row in rows.items()
         }

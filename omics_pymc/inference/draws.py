@@ -71,6 +71,12 @@ class OverDraws:
 def interval(draws: ArrayLike, prob: float) -> dict[str, np.ndarray]:
     """Summarise draws, along axis 0, by their median and equal-tailed interval.
 
+    Parameters
+    ----------
+    draws : array (draw, ...)
+    prob : float
+        The probability within the interval, such as 0.95.
+
     Returns
     -------
     dict

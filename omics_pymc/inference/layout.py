@@ -8,8 +8,13 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 from pymc.initial_point import make_initial_point_fn
+from pytensor import config
 
 from omics_pymc.errors import InputError, listing
+
+# By default PyTensor leaves the source of each function that it compiles in the temporary folder.
+# Every sampler starts from a layout, so this is set before any of them compiles.
+config.generated_src_dir = config.generated_src_dir or str(config.base_compiledir / "source")
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,13 @@ class Layout:
             slots[rv.name] = Slot(value_name, offset, point[value_name].shape, dims)
             offset = slots[rv.name].span.stop
         return cls(slots, flatten(slots, point))
+
+    def split(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """Cut vectors, along the last axis, into the unconstrained values that PyMC names."""
+        return {
+            slot.value_name: x[..., slot.span].reshape((*x.shape[:-1], *slot.shape))
+            for slot in self.slots.values()
+        }
 
 
 def flatten(slots: Mapping[str, Slot], point: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -3,16 +3,13 @@
 import time
 import timeit
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
-import nutpie
-import pyarrow
 import pymc as pm
-from nutpie.compiled_pyfunc import from_pyfunc
 
+from omics_pymc.backend.nuts import PausableChain, as_model
 from omics_pymc.inference.density import WithGradient, compile_gradient
 from omics_pymc.inference.diagnostics import MIN_DRAWS
 from omics_pymc.inference.laplace import USELESS, Laplace, misfit
@@ -20,71 +17,11 @@ from omics_pymc.inference.layout import Layout, disperse, jitter
 from omics_pymc.inference.rounds import Chains
 from omics_pymc.inference.settings import Settings
 
-_STATS = {  # nutpie's names, and ArviZ's
-    "diverging": "diverging",
-    "energy": "energy",
-    "logp": "lp",
-    "depth": "tree_depth",
-    "n_steps": "n_steps",
-    "step_size": "step_size",
-    "mean_tree_accept": "acceptance_rate",
-}
 _MOST_NUMBERS = 40_000_000  # nutpie keeps every draw in memory
 _MOST_WHITENED = 600  # parameters; the cost of a Laplace fit grows with the cube
-_CLOSE = 2.0  # a misfit below which short tuning and a short first round suffice
+_ACCURATE = 2.0  # a misfit below which short tuning and a short first round suffice
 _CHEAP = 50e-6  # seconds for a gradient, below which threads only queue for the interpreter
 _TURN = 0.25  # seconds for which a chain keeps its core
-_POLL_MS = 5
-
-
-class _Chain:
-    """One chain in a background sampler of its own, so that it can be paused alone."""
-
-    def __init__(self, compiled: Any, options: Mapping[str, Any]) -> None:
-        self._compiled, self._options = compiled, options
-        self._sampler: Any = None
-        self._ended: Any = None
-        self.steps = 0
-
-    def resume(self) -> None:
-        if self._sampler is None:
-            self._sampler = nutpie.sample(
-                self._compiled,
-                chains=1,
-                cores=1,
-                blocking=False,
-                return_raw_trace=True,
-                progress_bar=False,
-                progress_callback=self._report,
-                progress_rate=_POLL_MS,
-                **self._options,
-            )
-        elif self._ended is None:
-            self._sampler.resume()
-
-    def _report(self, chains: list[Any]) -> None:
-        self.steps = max(self.steps, chains[0].finished_draws - 1)  # the last may not be stored yet
-
-    def poll(self) -> None:
-        """Wait a moment for the chain's end, and raise its error if it failed."""
-        if self._ended is None:
-            with suppress(TimeoutError):
-                self._ended = self._sampler.wait(timeout=_POLL_MS / 1000).get_arrow_trace()
-                self.steps = self._ended[0][0].num_rows
-
-    def pause(self) -> None:
-        if self._ended is None:
-            self._sampler.pause()
-
-    def trace(self) -> tuple[Any, Any]:
-        """Return Arrow batches of the draws and statistics so far, tuning included."""
-        (draws,), (stats,) = self._ended or self._sampler.inspect().get_arrow_trace()
-        return draws, stats
-
-    def close(self) -> None:
-        if self._sampler is not None and self._ended is None:
-            self._sampler.cancel()
-        self._sampler = self._ended = None
 
 
 class NutsChains(Chains):
@@ -95,11 +32,11 @@ class NutsChains(Chains):
     ) -> None:
         function = compile_gradient(model, layout)
         began = time.process_time()
-        laplace, fault = _approximation(function, layout)
+        laplace, error = _approximation(function, layout)
         self.seconds = time.process_time() - began
-        close = fault < _CLOSE
-        self.tune = settings.tune or options.get("tune", 200 if close else 400)
-        self.first_round //= 2 if close else 1
+        accurate = error < _ACCURATE
+        self.tune = settings.tune or options.get("tune", 200 if accurate else 400)
+        self.first_round //= 2 if accurate else 1
         affordable = _MOST_NUMBERS // (len(layout.start) * settings.chains)
         self.longest = settings.draws or int(np.clip(affordable, 2000, 20_000))
         compiled = _for_nutpie(function, layout, laplace)
@@ -109,14 +46,14 @@ class NutsChains(Chains):
         adaptation = "low_rank" if laplace is None else "diag"
         options = {"adaptation": adaptation, **options, "tune": self.tune, "draws": self.longest}
         self._chains = [
-            _Chain(compiled, options | {"seed": int(rng.integers(2**63))})
+            PausableChain(compiled, options | {"seed": int(rng.integers(2**63))})
             for rng in settings.generators()
         ]
 
     def advance(self, steps: int) -> list[int]:
         began, goal = time.process_time(), self.tune + steps
         waiting = sorted((c for c in self._chains if c.steps < goal), key=lambda c: -c.steps)
-        running: dict[_Chain, float] = {}  # and when its turn ends
+        running: dict[PausableChain, float] = {}  # and when its turn ends
         while waiting or running:
             while waiting and len(running) < self._cores:
                 chain = waiting.pop()
@@ -132,13 +69,10 @@ class NutsChains(Chains):
 
     def collect(self, steps: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         traces = [chain.trace() for chain in self._chains]
-        end = min(self.tune + steps, *(draws.num_rows for draws, _ in traces))
+        end = min(self.tune + steps, *(len(draws) for draws, _ in traces))
         kept = slice(self.tune if end > self.tune else max(end - MIN_DRAWS, 0), end)
-        positions = np.stack([_column(draws, "x")[kept] for draws, _ in traces])
-        stats = {
-            name: np.stack([_column(stats, column)[kept, 0] for _, stats in traces])
-            for column, name in _STATS.items()
-        }
+        positions = np.stack([draws[kept] for draws, _ in traces])
+        stats = {name: np.stack([own[name][kept] for _, own in traces]) for name in traces[0][1]}
         return positions, stats
 
     def close(self) -> None:
@@ -156,8 +90,8 @@ def _approximation(function: WithGradient, layout: Layout) -> tuple[Laplace | No
     if len(start) > _MOST_WHITENED:
         return None, np.inf
     laplace = Laplace.fit(logp, start, lambda x: function(x)[1])
-    fault = misfit(laplace.log_weights(np.random.default_rng(0).normal(size=(100, len(start)))))
-    return laplace if fault <= max(USELESS, len(start) / 20) else None, fault
+    error = misfit(laplace.log_weights(np.random.default_rng(0).normal(size=(100, len(start)))))
+    return laplace if error <= max(USELESS, len(start) / 20) else None, error
 
 
 def _for_nutpie(function: WithGradient, layout: Layout, laplace: Laplace | None) -> Any:
@@ -179,19 +113,4 @@ def _for_nutpie(function: WithGradient, layout: Layout, laplace: Laplace | None)
         rng = np.random.default_rng(seed)
         return layout.start + jitter(size, rng) if laplace is None else rng.normal(0, 1.5, size)
 
-    return from_pyfunc(
-        size,
-        make_logp_fn=lambda: logp_and_gradient,
-        make_expand_fn=lambda *seeds: lambda z: {"x": position(z)},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["x"],
-        make_initial_point_fn=initial_point,
-    )
-
-
-def _column(batch: Any, name: str) -> np.ndarray:
-    """Read a column of an Arrow batch as (draw, entry)."""
-    column = pyarrow.array(batch.column(name))
-    values = column.flatten() if hasattr(column, "flatten") else column
-    return values.to_numpy(zero_copy_only=False).reshape(len(column), len(values) // len(column))
+    return as_model(size, logp_and_gradient, position, initial_point)

@@ -13,20 +13,19 @@ from omics_pymc.inference.draws import OverDraws
 from omics_pymc.inference.layout import Layout
 
 
-class Expander:
+class BackTransform:
     """Computes every free variable and Deterministic from unconstrained draws."""
 
     def __init__(self, model: pm.Model, layout: Layout) -> None:
         variables = model.free_RVs + model.deterministics
         self._names = [variable.name for variable in variables]
-        self._slots = list(layout.slots.values())
+        self._layout = layout
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
         self._evaluate = OverDraws(values, model.replace_rvs_by_values(variables))
 
     def __call__(self, draws: np.ndarray) -> dict[str, np.ndarray]:
         """Turn an array (chain, draw, position) into arrays (chain, draw, ...), by name."""
-        flat = draws.reshape(-1, draws.shape[-1])
-        parts = [flat[:, slot.span].reshape(len(flat), *slot.shape) for slot in self._slots]
+        parts = list(self._layout.split(draws.reshape(-1, draws.shape[-1])).values())
         with np.errstate(all="ignore"):
             found = dict(zip(self._names, self._evaluate(parts), strict=True))
         return {name: v.reshape(*draws.shape[:2], *v.shape[1:]) for name, v in found.items()}

@@ -1,12 +1,11 @@
 """Continue chains, round after round, until they converge or the budget is spent."""
 
 import math
-import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -17,8 +16,10 @@ from rich.console import Console
 from threadpoolctl import threadpool_limits
 
 from omics_pymc.inference.diagnostics import Convergence, Monitor
+from omics_pymc.inference.interruption import stop_request
 from omics_pymc.inference.layout import Layout
-from omics_pymc.inference.posterior import Expander, to_datatree
+from omics_pymc.inference.posterior import BackTransform, to_datatree
+from omics_pymc.inference.rescue import keeping, unlabelled
 from omics_pymc.inference.run import Run
 from omics_pymc.inference.settings import Settings
 
@@ -80,28 +81,30 @@ def sample(
     """Prepare chains and run them for ``settings.draws`` steps or, if None, until they converge."""
     with _progress_bar(settings.progressbar) as bar:
         task = bar.add_task("Compiling", total=None, status="slow only the first time")
-        expand = Expander(model, layout)
+        back_transform = BackTransform(model, layout)
         with (
             threadpool_limits(1),  # the chains are the parallelism
             closing(prepare()) as chains,
-            _interruption() as interrupt,
+            stop_request() as interrupt,
         ):
             bar.update(task, description=f"Sampling ({settings.sampler})", status="")
             show = partial(bar.update, task, refresh=True)
             posterior, stats, run = _rounds(
-                chains, expand, tuple(layout.slots), settings, interrupt, show
+                chains, back_transform, layout, settings, interrupt, show
             )
-    return to_datatree(model, posterior, stats), run
+    with keeping(partial(unlabelled, posterior)):
+        return to_datatree(model, posterior, stats), run
 
 
 def _rounds(
     chains: Chains,
-    expand: Expander,
-    sampled: tuple[str, ...],
+    back_transform: BackTransform,
+    layout: Layout,
     settings: Settings,
     interrupt: threading.Event,
     show: Callable[..., None],
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Run]:
+    sampled = tuple(layout.slots)
     monitor, deadline = Monitor(sampled), time.monotonic() + settings.max_seconds
     steps, first_tune = settings.draws or chains.first_round, chains.tune
     while True:
@@ -113,10 +116,12 @@ def _rounds(
             if finished or interrupt.is_set() or time.monotonic() > deadline:
                 break
         draws, stats = chains.collect(steps)
-        posterior = expand(draws)
+        with keeping(partial(unlabelled, layout.split(draws))):
+            posterior = back_transform(draws)
         del draws
         last = not finished or settings.draws is not None or steps >= chains.longest
-        worst = (None if last else monitor.screen(posterior)) or monitor.judge(posterior)
+        with keeping(partial(unlabelled, posterior)):
+            worst = (None if last else monitor.recheck(posterior)) or monitor.judge(posterior)
         show(status=f"R-hat {worst.r_hat:.3f}, ESS {worst.ess_bulk:,.0f}")
         if last or worst.reached:
             break
@@ -146,28 +151,6 @@ def _rounds(
 def _next_round(steps: int, worst: Convergence) -> int:
     """Aim a little short of the estimated need, as R-hat is noisy and a check is cheap."""
     return 100 * math.ceil(steps * np.clip(worst.shortfall**0.75, 1.15, 2) / 100)
-
-
-@contextmanager
-def _interruption() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into a request to stop, so that the draws survive it."""
-    requested = threading.Event()
-
-    def request(*_: object) -> None:
-        requested.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield requested
-        return
-    signal.signal(signal.SIGINT, request)
-    try:
-        yield requested
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _progress_bar(shown: bool) -> progress.Progress:

@@ -23,7 +23,7 @@ class Run:
     convergence : Convergence
         The worst R-hat and bulk ESS among the free variables and Deterministics.
     interrupted, out_of_time : bool
-        Whether the user, or the time limit, cut the run short.
+        Whether a signal (Ctrl-C or SIGTERM), or the time limit, cut the run short.
     tuned : bool
         False if it was cut short while still tuning, so that the draws are not the posterior's.
     divergences : int

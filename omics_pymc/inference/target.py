@@ -30,8 +30,8 @@ def log_density(factors: Sequence[Factor], x: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Move:
-    """A block or, if it has rates, a slide.
+class PlacedMove:
+    """A block or, if it has rates, a slide, as positions in the flat vector.
 
     Attributes
     ----------
@@ -45,7 +45,7 @@ class Move:
         Maps the vector to the point (unit, entry) that a slide stretches about.
     mean, root : ndarray (unit, entry) and (unit, entry, entry), or None
         A first guess at a block's distribution, with the Cholesky factor of its covariance.
-    close : bool
+    accurate : bool
         Whether the guess is known to be better than a short run could make it.
     """
 
@@ -57,7 +57,7 @@ class Move:
     centre: Callable[[np.ndarray], np.ndarray] | None = None
     mean: np.ndarray | None = None
     root: np.ndarray | None = None
-    close: bool = False
+    accurate: bool = False
 
     @property
     def speed(self) -> float:

@@ -12,6 +12,8 @@ from typing import Any
 
 from pymc.exceptions import SamplingError
 
+from omics_pymc.inference.interruption import STOP_SIGNALS
+
 
 class _Process:
     """A forked worker, which inherits compiled code and data."""
@@ -26,7 +28,8 @@ class _Process:
         theirs.close()
 
     def _serve(self, function: Callable[..., Any], pipe: Connection) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
+        for number in STOP_SIGNALS:  # they reach the whole process group, but the parent decides
+            signal.signal(number, signal.SIG_IGN)
         self._pipe.close()  # so that the parent's death reads as the end of the pipe
         with suppress(EOFError, OSError):
             while True:
@@ -37,11 +40,11 @@ class _Process:
                     answer = error
                 pipe.send(answer)
 
-    def order(self, *arguments: Any) -> None:
-        with suppress(OSError):  # `report` says that the process died
+    def submit(self, *arguments: Any) -> None:
+        with suppress(OSError):  # `result` says that the process died
             self._pipe.send(arguments)
 
-    def report(self) -> Any:
+    def result(self) -> Any:
         try:
             answer = self._pipe.recv()
         except (EOFError, OSError):
@@ -62,10 +65,10 @@ class _Thread:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._pool = function, ThreadPoolExecutor(1)
 
-    def order(self, *arguments: Any) -> None:
+    def submit(self, *arguments: Any) -> None:
         self._answer = self._pool.submit(self._function, *arguments)
 
-    def report(self) -> Any:
+    def result(self) -> Any:
         return self._answer.result()
 
     def close(self) -> None:
@@ -81,5 +84,5 @@ def can_fork() -> bool:
 
 
 def start_worker(function: Callable[..., Any]) -> Worker:
-    """Start a worker: ``order`` begins a call, ``report`` awaits its result, ``close`` ends it."""
+    """Start a worker: ``submit`` begins a call, ``result`` awaits it, ``close`` ends the worker."""
     return _Process(function) if can_fork() else _Thread(function)

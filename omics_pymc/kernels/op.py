@@ -10,13 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, FunctionGraph, Op, Variable
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.graph.rewriting.basic import node_rewriter
 
-from omics_pymc.backend.linking import by_address, compile_for
+from omics_pymc.backend.linking import by_address, from_python
+from omics_pymc.backend.ops import implement_in_numba, rewrite_after_merging
 
 
 class KernelOp(Op):
@@ -57,7 +56,7 @@ class KernelOp(Op):
         return Apply(self, tensors, outputs)
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        kernel = compile_for(self.kernel, node.inputs).entry_point
+        kernel = from_python(self.kernel, node.inputs)
         results = kernel(self.gradient, *map(np.asarray, inputs))
         for output, result in zip(outputs, results, strict=False):
             output[0] = result
@@ -100,14 +99,8 @@ def _skip_unused_derivatives(fgraph: FunctionGraph, node: Apply) -> dict[Variabl
     return dict(zip(node.outputs, values, strict=False))
 
 
-# After the merge at 49, so that a value and its gradient already share one node.
-optdb.register(
-    "skip_unused_derivatives",
-    in2out(_skip_unused_derivatives),
-    "fast_run",
-    "fast_compile",
-    position=49.3,
-)
+# By then a value and its gradient share one node.
+rewrite_after_merging("skip_unused_derivatives", _skip_unused_derivatives)
 
 
 @cache
@@ -119,24 +112,24 @@ def _source_digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(kernels + shared)).hexdigest()
 
 
-@register_funcify_and_cache_key(KernelOp)
-def _funcify(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
+def _in_numba(op: KernelOp, node: Apply) -> tuple[Callable[..., Any], str]:
     source = inspect.unwrap(op.kernel)
-    identity = (source.__module__, source.__qualname__, op._props())
+    properties = tuple(getattr(op, name) for name in op.__props__)
+    identity = (source.__module__, source.__qualname__, properties)
     digest = _source_digest(Path(inspect.getfile(source)).parent)
     key = hashlib.sha256(f"{identity}{digest}".encode()).hexdigest()
     call, count = by_address(op.kernel, node.inputs, key), op.values
 
-    @numba_njit
     def value_and_derivatives(*inputs: Any) -> Any:
         return call(True, inputs)
 
-    @numba_njit
     def value(*inputs: Any) -> Any:
         return call(False, inputs)[0]
 
-    @numba_njit
     def values(*inputs: Any) -> Any:
         return call(False, inputs)[:count]
 
     return (value_and_derivatives if op.gradient else value if count == 1 else values), key
+
+
+implement_in_numba(KernelOp, _in_numba)

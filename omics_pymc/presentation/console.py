@@ -78,6 +78,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             bad_input = isinstance(error, InputError)
             message = f"{type(error).__name__}: {error}. Set OMICS_PYMC_TRACEBACK=1 for details."
             say(f"Error: {error if bad_input else message}", "red", stderr=True)
+            for note in getattr(error, "__notes__", ()):
+                say(note, stderr=True)
             raise typer.Exit(BAD_INPUT if bad_input else FAILED) from error
 
     run.__name__, run.__doc__ = function.__name__, function.__doc__

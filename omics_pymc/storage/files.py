@@ -68,8 +68,15 @@ def write(saved: SavedFit, path: str | PathLike[str]) -> None:
     tree[_TABLES] = xr.DataTree(xr.Dataset(tables))
     tree.attrs |= {name: json.dumps(record) for name, record in records.items()}
     tree.attrs["format_version"] = FORMAT_VERSION
+    write_tree(tree, path)
+
+
+def write_tree(tree: xr.DataTree, path: Path) -> None:
+    """Write a netCDF file whole, or raise OSError and leave nothing."""
+    # HDF5 crashes the interpreter if the disk fills under it, so it writes only to memory.
+    contents = tree.to_netcdf(engine="h5netcdf")
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as folder:
-        tree.to_netcdf(draft := Path(folder) / "fit.nc", engine="h5netcdf")
+        (draft := Path(folder) / "fit.nc").write_bytes(contents)
         draft.replace(path)
 
 

@@ -38,11 +38,11 @@ def test_draws_that_are_not_numbers_never_pass():
     assert not Monitor(("x",)).judge({"x": x}).reached
 
 
-def test_screening_never_declares_convergence():
+def test_a_recheck_never_declares_convergence():
     rng, monitor = np.random.default_rng(0), Monitor(("x",))
     x = rng.normal(size=(4, 1000, 200))
     x[0, :, 7] += 1
     assert not monitor.judge({"x": x}).reached
-    assert not monitor.screen({"x": x}).reached
+    assert not monitor.recheck({"x": x}).reached
     x[0, :, 7] -= 1
-    assert monitor.screen({"x": x}) is None
+    assert monitor.recheck({"x": x}) is None

@@ -3,7 +3,10 @@
 import multiprocessing
 import os
 import signal
+import tempfile
 from contextlib import closing
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pymc as pm
@@ -74,13 +77,13 @@ def test_threads_give_the_same_draws_where_there_is_no_fork(means, monkeypatch):
 def test_a_workers_error_or_death_reaches_the_caller():
     worker = workers.start_worker(lambda code: os._exit(code) if code else 1 / code)
     with closing(worker):
-        worker.order(0)
+        worker.submit(0)
         with pytest.raises(ZeroDivisionError):
-            worker.report()
+            worker.result()
         if workers.can_fork():
-            worker.order(1)
+            worker.submit(1)
             with pytest.raises(pm.exceptions.SamplingError, match="died"):
-                worker.report()
+                worker.result()
 
 
 def test_thinning_keeps_evenly_spaced_draws(means, monkeypatch):
@@ -104,13 +107,18 @@ def test_hopeless_chains_are_tuned_again_and_stop_at_the_budget(means, monkeypat
 
 
 @each_sampler
-def test_ctrl_c_keeps_the_draws_and_marks_the_tables(means, sampler, monkeypatch):
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGTERM] * 2], ids=["ctrl-c", "term"])
+def test_a_signal_keeps_the_draws_and_marks_the_tables(means, sampler, signals, monkeypatch):
     advance = RUNNERS[sampler].advance
 
     def advance_and_interrupt(self, steps):
         counts = advance(self, steps)
         if min(counts) > self.tune + 500:
-            signal.raise_signal(signal.SIGINT)
+            for number in signals:  # as a terminal or a scheduler sends them: to every process
+                for worker in multiprocessing.active_children():
+                    os.kill(worker.pid, number)
+                signal.raise_signal(number)
+            return advance(self, steps)
         return counts
 
     monkeypatch.setattr(RUNNERS[sampler], "advance", advance_and_interrupt)
@@ -121,6 +129,48 @@ def test_ctrl_c_keeps_the_draws_and_marks_the_tables(means, sampler, monkeypatch
     assert set(result.diagnostics()["warning"]) == {"interrupted, not converged"}
     means.assert_exact(result.idata.posterior, tolerance=0.25)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+@pytest.mark.parametrize(
+    ("failing", "name"),
+    [
+        ("omics_pymc.inference.posterior.BackTransform.__call__", "idle_log__"),
+        ("omics_pymc.inference.diagnostics.Monitor.judge", "idle"),
+        ("omics_pymc.inference.rounds.to_datatree", "idle"),
+        ("omics_pymc.fit.Fit.__init__", "idle"),
+    ],
+)
+def test_an_error_after_sampling_keeps_the_draws(means, failing, name, monkeypatch, tmp_path):
+    expected = mock_fit(means).idata.posterior["mean"].values
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with mock.patch(failing, side_effect=KeyError("lost")), pytest.raises(KeyError) as raised:
+        mock_fit(means)
+    (path,) = tmp_path.glob("*/draws.nc")
+    assert str(path) in raised.value.__notes__[0]
+    for idata in raised.value.idata, xr.load_datatree(path):
+        assert name in idata.posterior
+        np.testing.assert_array_equal(idata.posterior["mean"], expected)
+
+
+@each_sampler
+def test_a_fit_leaves_no_temporary_files(means, sampler, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    fit(means, sampler, draws=5, tune=5)
+    assert not list(tmp_path.iterdir())
+
+
+def test_more_than_a_few_divergences_are_not_convergence(means):
+    sound = fit(means, "nuts", draws=500)
+
+    def with_divergences(count, draws=500):
+        return means.result(sound.idata, replace(sound.run, divergences=count, draws=draws))
+
+    assert with_divergences(5).converged
+    assert with_divergences(8, draws=2000).converged
+    assert not with_divergences(9, draws=2000).converged
+    assert "6 of 2,000 transitions diverged" in with_divergences(6).verdict
+    assert set(with_divergences(6).diagnostics()["warning"]) == {"not converged"}
 
 
 @each_sampler

@@ -12,7 +12,7 @@ from omics_pymc.inference.layout import Slot
 from omics_pymc.inference.metropolis.chain import Chain
 from omics_pymc.inference.metropolis.probe import NO_OWNER, Plan
 from omics_pymc.inference.metropolis.scheme import Scheme
-from omics_pymc.inference.target import Factor, Move, log_density
+from omics_pymc.inference.target import Factor, PlacedMove, log_density
 
 
 def slots_of(**shapes):
@@ -48,7 +48,7 @@ def draw(factors, chain, tune, draws, seed=0):
 
 def sample(functions, moves, draws=4000, start=0.0, **shapes):
     factors, scheme = prepare(functions, moves, start, **shapes)
-    x = scheme.scatter(factors, np.random.default_rng(1))
+    x = scheme.overdispersed_start(factors, np.random.default_rng(1))
     return draw(factors, scheme.chain(factors, x, scheme.tune), scheme.tune, draws)
 
 
@@ -96,7 +96,7 @@ def test_sweeps_leave_exact_draws_exact_whatever_the_proposal(close):
     x[:, 1] += x[:, 0] ** 2
     factors = factors_of(x.size, lambda x: -(straighten(x) ** 2).sum(axis=-1) / 2)
     mean, root = np.tile([0.4, 0.3], (count, 1)), np.tile([[0.8, 0], [0.3, 1.5]], (count, 1, 1))
-    move = Move(np.arange(x.size).reshape(x.shape), mean=mean, root=root, close=close)
+    move = PlacedMove(np.arange(x.size).reshape(x.shape), mean=mean, root=root, accurate=close)
     chain = Chain(factors, [move], [Plan((0,), {0: np.arange(count, dtype="i4")})], x.ravel(), 0)
     chain.proposals[0].units["trials"] = 5  # as after tuning
     (after,) = draw(factors, chain, 19, 1, seed=1)
@@ -138,7 +138,7 @@ def test_independent_units_are_weighed_in_one_evaluation_and_adapt_separately():
     factors, scheme = prepare([terms], [Block(["x"], along="unit")], x=(100, 2))
     np.testing.assert_array_equal(scheme.plans[0].owners[0], cells // 2)
     assert len(calls) < 30
-    x = draw(factors, scheme.chain(factors, scheme.centre, 1000), 1000, 2000)
+    x = draw(factors, scheme.chain(factors, scheme.start, 1000), 1000, 2000)
     assert len(calls) < 3300
     assert_standard_normal((x - mean.ravel()) / sd.ravel(), least_ess=300)
 
@@ -185,7 +185,7 @@ def test_only_the_factor_that_couples_units_is_evaluated_for_each():
     functions = [separable, lambda x: -((x.sum() - 5) ** 2) / 2]
     factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(9,))
     assert scheme.plans[0].coupled == (1,)
-    x = draw(factors, scheme.chain(factors, scheme.centre, 500), 500, 4000)
+    x = draw(factors, scheme.chain(factors, scheme.start, 500), 500, 4000)
     assert len(calls) < 5000
     assert_standard_normal((x - 0.5) / np.sqrt(0.9))
     assert_standard_normal((x.sum(axis=1) - 4.5) / np.sqrt(0.9))
@@ -195,7 +195,7 @@ def test_a_term_that_looked_unowned_is_traced_when_it_changes():
     functions = [lambda x: -(x**2) / 18, lambda x: np.where(x[::-1] > 2, -np.inf, 0)]
     factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(5,))
     assert (scheme.plans[0].owners[1] == NO_OWNER).all()
-    chain = scheme.chain(factors, scheme.centre, 500)
+    chain = scheme.chain(factors, scheme.start, 500)
     x = draw(factors, chain, 500, 3000)
     np.testing.assert_array_equal(chain.plans[0].owners[1], [4, 3, 2, 1, 0])
     assert x.max() < 2
@@ -206,7 +206,7 @@ def test_coupling_that_the_probe_missed_is_found_while_sampling():
     functions = [lambda x: -(x**2) / 200, lambda x: np.where(x.sum() > 6, -np.inf, 0)]
     factors, scheme = prepare(functions, [Block(["x"], along="unit")], x=(2,))
     assert not scheme.plans[0].coupled
-    x = draw(factors, scheme.chain(factors, scheme.centre, 500), 500, 4000)
+    x = draw(factors, scheme.chain(factors, scheme.start, 500), 500, 4000)
     assert x.sum(axis=1).max() < 6
     assert_mean(x.sum(axis=1) < 0, 0.5 / 0.664313)  # the normal CDF at 6 / sqrt(200)
 
@@ -225,7 +225,7 @@ def test_a_slide_skips_only_the_factors_that_cancel_along_it():
 @pytest.mark.parametrize("owners", [{}, {0: np.arange(2, dtype="i4")}], ids=["alone", "together"])
 def test_a_slide_wrongly_taken_for_invariant_is_caught(owners):
     factors = factors_of(2, lambda x: -(x**2) / 2, lambda x: -1.5 * x**2)
-    slide = Move(np.arange(2)[:, None], np.ones((2, 1)), np.zeros((2, 1)))
+    slide = PlacedMove(np.arange(2)[:, None], np.ones((2, 1)), np.zeros((2, 1)))
     chain = Chain(factors, [slide], [Plan((0,), owners)], np.zeros(2), 500)
     assert_standard_normal(2 * draw(factors, chain, 500, 3000))
     assert bool(chain.plans[0].owners) == bool(owners)
@@ -252,12 +252,12 @@ def test_a_move_may_be_made_in_only_some_sweeps():
 def test_nothing_adapts_after_tuning():
     moves = [Block(["x"], along="unit"), Slide(shift={"x": 1})]
     factors, scheme = prepare([lambda x: -(x**2)], moves, x=(3, 2))
-    chain = scheme.chain(factors, scheme.centre, 1000)
+    chain = scheme.chain(factors, scheme.start, 1000)
     draw(factors, chain, 200, 1)  # well short of the schedule
     before = copy.deepcopy(chain.proposals)
     draw(factors, chain, 0, 900)
     for old, new in zip(before, chain.proposals, strict=True):
-        np.testing.assert_equal(new.shape, old.shape)
+        np.testing.assert_equal(new.parameters, old.parameters)
         np.testing.assert_equal(*(p.units[["scale", "independence"]] for p in (new, old)))
 
 

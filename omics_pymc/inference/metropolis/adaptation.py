@@ -3,8 +3,8 @@
 Tuning has four stages:
 
 1. Blocks move one coordinate at a time, which finds scales of any size.
-2. A few surveys measure each unit's curvature, which gives its walk a shape, and carry units that
-   are still far out to their mode.
+2. Each unit's curvature is measured a few times. That gives its walk a shape, and carries units
+   that are still far out to their mode.
 3. Independence proposals take their moments from windows that overlap and grow, each forgetting
    the first two fifths of the history.
 4. The last tenth settles only the walks and the mixture, which the kernels adapt throughout.
@@ -17,13 +17,13 @@ import numpy as np
 
 from omics_pymc.inference.laplace import differentiate, triangular
 from omics_pymc.inference.metropolis import kernels
-from omics_pymc.inference.target import Move
+from omics_pymc.inference.target import PlacedMove
 
 LARGEST_JOINT_BLOCK = 60  # beyond this a covariance takes too long to measure, or to learn
 _GROWTH = 1.6
 _FIRST_STEP = 0.3
-# Proposals from a close fit lean to the far side of its mean. Successive draws then cancel some of
-# each other's error, as those of NUTS do; leaning further would cost accuracy in the tails.
+# Proposals from an accurate fit lean to the far side of its mean. Successive draws then cancel some
+# of each other's error, as those of NUTS do; leaning further would cost accuracy in the tails.
 _REFLECTION = -0.35
 
 
@@ -33,24 +33,26 @@ class Schedule:
 
     Attributes
     ----------
-    scouting : int
-    surveys : dict
-        For each survey, how many times longer it may make an axis. A later one mends the excesses
+    componentwise : int
+        The last sweep in which blocks move one coordinate at a time.
+    curvature_fits : dict
+        For each fit, how many times longer it may make an axis. A later one mends the excesses
         of an earlier one, so the last may do least.
     windows : frozenset of int
     """
 
-    scouting: int = 0
-    surveys: Mapping[int, float] = field(default_factory=dict)
+    componentwise: int = 0
+    curvature_fits: Mapping[int, float] = field(default_factory=dict)
     windows: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, tune: int) -> "Schedule":
         """Fit the stages into ``tune`` sweeps."""
-        scouting = max(1, min(25, tune // 8))
-        surveys = {round(scouting * at): most for at, most in ((1, 8), (1.5, 8), (2.5, 4), (4, 2))}
+        componentwise = max(1, min(25, tune // 8))
+        stretches = (1, 8), (1.5, 8), (2.5, 4), (4, 2)
+        fits = {round(componentwise * at): most for at, most in stretches}
         ends = (round(0.9 * tune / _GROWTH**k) for k in range(40))
-        return cls(scouting, surveys, frozenset(e for e in ends if e >= 4 * scouting + 20))
+        return cls(componentwise, fits, frozenset(e for e in ends if e >= 4 * componentwise + 20))
 
 
 class Window:
@@ -106,38 +108,39 @@ def _signal(discrepancy: np.ndarray, noise: np.ndarray) -> np.ndarray:
 class Proposal:
     """One chain's adapted state for one move, with the buffers that the kernels work in.
 
-    ``shape`` holds a slide's shift and power, or a block's mean, root and walk.
+    ``parameters`` holds a slide's shift and power, or a block's mean, root and walk. A block has
+    ``components``, a proposal for each coordinate, for as long as those move one at a time.
     """
 
-    def __init__(self, move: Move, x: np.ndarray) -> None:
+    def __init__(self, move: PlacedMove, x: np.ndarray) -> None:
         self.index, self.slides = move.index, move.slides
         count, size = move.index.shape
         self.units = np.zeros(count, kernels.UNIT)
         self.log_ratio = np.zeros(count)
         self.accepted = np.zeros(count + 1, bool)
-        self.scouts: list[Proposal] = []
+        self.components: list[Proposal] = []
         self.windows: list[Window] = []
-        self.surveyed = False
-        self.shape: tuple[np.ndarray, ...]
+        self.uses_curvature = False
+        self.parameters: tuple[np.ndarray, ...]
         if move.slides:
-            self.shape = (move.shift, move.power)
+            self.parameters = (move.shift, move.power)
             self.units["scale"] = _FIRST_STEP / move.speed
             self.normal, self.uniform = np.zeros((count, 1)), np.zeros((count, kernels.TAIL))
             return
         self.normal = np.zeros((count, size))
-        self._set_freedom(8 * size if move.close else size / 2)
+        self._set_freedom(8 * size if move.accurate else size / 2)
         if move.mean is not None and move.root is not None:
             self._start(move.mean, move.root)
             self.units["independence"], self.units["reversals"] = 0.7, 20
-            if move.close:
+            if move.accurate:
                 self.units["independence"], self.units["reflection"] = 0.96, _REFLECTION
                 self.windows = []
         else:
             self._start(x[self.index], np.tile(_FIRST_STEP * np.eye(size), (count, 1, 1)))
             ones, zeros = np.ones((count, 1)), np.zeros((count, 1))
             columns = (move.index[:, [i]].copy() for i in range(size))
-            self.scouts = [Proposal(Move(column, ones, zeros), x) for column in columns]
-            self.surveyed = size <= LARGEST_JOINT_BLOCK
+            self.components = [Proposal(PlacedMove(column, ones, zeros), x) for column in columns]
+            self.uses_curvature = size <= LARGEST_JOINT_BLOCK
 
     @property
     def log_step(self) -> np.ndarray:
@@ -145,22 +148,22 @@ class Proposal:
         log_scale = np.log(self.units["scale"])
         if self.slides:
             return log_scale
-        return log_scale + np.linalg.slogdet(self.shape[2])[1] / self.index.shape[1]
+        return log_scale + np.linalg.slogdet(self.parameters[2])[1] / self.index.shape[1]
 
     def learn(self, x: np.ndarray) -> None:
         """Take in the position after a sweep."""
         for window in self.windows:
             window.add(x)
 
-    def end_scouting(self, x: np.ndarray) -> None:
-        """Take the scouts' step lengths as the first covariance."""
-        if self.scouts:
-            steps = np.column_stack([scout.units["scale"] for scout in self.scouts])
+    def end_componentwise(self, x: np.ndarray) -> None:
+        """Take the components' step lengths as the first covariance."""
+        if self.components:
+            steps = np.column_stack([component.units["scale"] for component in self.components])
             root = steps[:, :, None] / kernels.WALK_SCALE * np.eye(steps.shape[1])
             self._start(x[self.index], root)
-            self.scouts = []
+            self.components = []
 
-    def survey(
+    def fit_curvature(
         self, x: np.ndarray, rise: Callable[[np.ndarray], np.ndarray], most: float
     ) -> np.ndarray:
         """Shape each unit by its curvature, and return the steps that take it to its mode.
@@ -169,7 +172,7 @@ class Proposal:
         already among their typical values get no step, as a mode may be nothing like those.
         """
         size = self.index.shape[1]
-        basis = self.shape[2] * (self.units["scale"] / kernels.WALK_SCALE)[:, None, None]
+        basis = self.parameters[2] * (self.units["scale"] / kernels.WALK_SCALE)[:, None, None]
         with np.errstate(all="ignore"):
             slope, curvature = differentiate(lambda z: rise(basis @ z), size, 1.0)
         failed = ~np.isfinite(curvature).all(axis=(1, 2))
@@ -188,21 +191,21 @@ class Proposal:
 
     def loosen(self) -> None:
         """Let the walks adapt quickly again, as the chain may have moved on."""
-        for units in (self.units, *(scout.units for scout in self.scouts)):
+        for units in (self.units, *(component.units for component in self.components)):
             units["reversals"] //= 3
 
     def end_window(self) -> None:
         """Take up the older window's moments, and open a new one."""
         self.loosen()
         if self.windows:
-            mean, root, walk = self.shape
-            self.shape = (*refit(mean, root, self.windows[0]), walk)
+            mean, root, walk = self.parameters
+            self.parameters = (*refit(mean, root, self.windows[0]), walk)
             self.windows = [self.windows[-1], Window(self.index)]
             self.units["trials"] = np.minimum(self.units["trials"], 2)
             self.units["independence"] = np.maximum(self.units["independence"], 0.3)
 
     def reopen(self) -> None:
-        """Begin to learn again, no longer trusting a guess that seemed close."""
+        """Begin to learn again, no longer trusting a guess that seemed accurate."""
         self.loosen()
         if not self.slides:
             self.windows, self.units["reflection"] = [Window(self.index)], 0
@@ -217,6 +220,6 @@ class Proposal:
         self.uniform = np.zeros((len(self.index), kernels.TAIL + extra))
 
     def _start(self, mean: np.ndarray, root: np.ndarray) -> None:
-        self.shape = (mean, root, root.copy())
+        self.parameters = (mean, root, root.copy())
         self.units["scale"], self.units["reversals"] = kernels.WALK_SCALE, 4
         self.windows = [Window(self.index)]

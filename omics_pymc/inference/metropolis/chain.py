@@ -13,9 +13,9 @@ from omics_pymc.inference.metropolis.probe import (
     Plan,
     cautious_plan,
     find_owners,
-    report_plan,
+    log_plan,
 )
-from omics_pymc.inference.target import Factor, Move, log_density
+from omics_pymc.inference.target import Factor, PlacedMove, log_density
 
 _AUDIT_EVERY = 40  # sweeps
 
@@ -32,7 +32,7 @@ class Chain:
     ----------
     factors : sequence of Factor
         The log density. Methods take it again, so that it is no part of the state.
-    moves, plans : sequences of Move and Plan
+    moves, plans : sequences of PlacedMove and Plan
     x : ndarray
         The start.
     tune : int
@@ -42,7 +42,7 @@ class Chain:
     def __init__(
         self,
         factors: Sequence[Factor],
-        moves: Sequence[Move],
+        moves: Sequence[PlacedMove],
         plans: Sequence[Plan],
         x: np.ndarray,
         tune: int,
@@ -91,19 +91,19 @@ class Chain:
         """Fix every proposal for good."""
         self.tuning, self._scaling = False, None
         for proposal in self.proposals:
-            proposal.end_scouting(self.x)
+            proposal.end_componentwise(self.x)
             proposal.windows = []
 
     def sweep(self, factors: Sequence[Factor], rng: np.random.Generator) -> None:
         """Make every move, and adapt if still tuning."""
         accepted, made = 0.0, 0
         for m, (move, proposal) in enumerate(zip(self.moves, self.proposals, strict=True)):
-            if (self.sweeps + m) % move.every and not proposal.scouts:
+            if (self.sweeps + m) % move.every and not proposal.components:
                 continue
             if move.centre is not None:
-                proposal.shape = move.rates(self.x)
+                proposal.parameters = move.rates(self.x)
             for _ in range(move.repeat):
-                for part in proposal.scouts or (proposal,):
+                for part in proposal.components or (proposal,):
                     share = self._move(factors, m, part, rng)
                     if self.sweeps < self._watch_until and not self._verify(factors):
                         self._distrust(factors, m)
@@ -137,7 +137,7 @@ class Chain:
         for k, new in owned.items() if accepted else ():
             kernels.commit(new, self.terms[k], plan.owners[k], proposal.accepted)
         if self.tuning and proposal.normal.shape[1] > 1:
-            kernels.reshape_walks(proposal.shape[2], proposal.units, proposal.normal)
+            kernels.reshape_walks(proposal.parameters[2], proposal.units, proposal.normal)
         return accepted / count
 
     def _weigh_owned(
@@ -154,7 +154,7 @@ class Chain:
                 owner = find_owners(factors[k], proposal.index, self.x, self._y, old, known)
                 if owner is None or np.array_equal(owner, known):
                     self.plans[m] = self.plans[m].with_owner(k, None)
-                    report_plan(m, self.moves[m], self.plans[m])
+                    log_plan(m, self.moves[m], self.plans[m])
                     del news[k]
                     break
                 self.plans[m], known = self.plans[m].with_owner(k, owner), owner
@@ -194,7 +194,7 @@ class Chain:
 
     def _propose(self, p: Proposal) -> None:
         propose: Any = kernels.propose_slide if p.slides else kernels.propose_block
-        propose(self.x, self._y, p.index, *p.shape, p.units, p.normal, p.uniform, p.log_ratio)
+        propose(self.x, self._y, p.index, *p.parameters, p.units, p.normal, p.uniform, p.log_ratio)
 
     def _decide(self, p: Proposal, first: int, last: int) -> int:
         buffers = p.units, p.uniform, p.log_ratio, p.accepted
@@ -204,17 +204,23 @@ class Chain:
         schedule, now = self._schedule, self.sweeps
         for m, proposal in enumerate(self.proposals):
             proposal.learn(self.x)
-            if now == schedule.scouting:
-                proposal.end_scouting(self.x)
+            if now == schedule.componentwise:
+                proposal.end_componentwise(self.x)
             if now in schedule.windows:
                 proposal.end_window()
-            elif now in schedule.surveys and proposal.surveyed:
+            elif now in schedule.curvature_fits and proposal.uses_curvature:
                 rise = partial(self._rise, factors, m)
-                self._leap(factors, proposal, proposal.survey(self.x, rise, schedule.surveys[now]))
-            elif now in schedule.surveys or (now < schedule.scouting and now % 5 == 0):
+                self._step_to_modes(
+                    factors,
+                    proposal,
+                    proposal.fit_curvature(self.x, rise, schedule.curvature_fits[now]),
+                )
+            elif now in schedule.curvature_fits or (now < schedule.componentwise and now % 5 == 0):
                 proposal.loosen()
 
-    def _leap(self, factors: Sequence[Factor], proposal: Proposal, steps: np.ndarray) -> None:
+    def _step_to_modes(
+        self, factors: Sequence[Factor], proposal: Proposal, steps: np.ndarray
+    ) -> None:
         """Take steps that raise the density alone, if they also do so together."""
         if steps.any():
             x = self.x.copy()
@@ -242,5 +248,5 @@ class Chain:
             self.plans[m] = Plan(cautious.factors, unknown)
         else:
             self.plans[m] = cautious
-        report_plan(m, self.moves[m], self.plans[m])
+        log_plan(m, self.moves[m], self.plans[m])
         self._watch_until = 0

@@ -1,4 +1,4 @@
-"""Metropolis chains for ``fit``, whose workers report a few times a second."""
+"""Metropolis chains for ``fit``, whose workers hand in their draws a few times a second."""
 
 import time
 from collections.abc import Sequence
@@ -17,15 +17,15 @@ from omics_pymc.inference.settings import Settings
 from omics_pymc.inference.target import Factor
 from omics_pymc.inference.workers import Worker, can_fork, start_worker
 
-_TURN = 0.25  # seconds between reports
+_TURN = 0.25  # seconds for which a group of chains runs at a time
 _STORED_NUMBERS = 20_000_000  # over all chains, unless that is under 1,200 draws each
 _MANY_TERMS = 20_000
 _STATS = ("lp", "acceptance_rate")  # stored after the position
 
-type Report = tuple[list[int], list[np.ndarray], float]  # sweeps, new rows, CPU seconds
+type _Turn = tuple[list[int], list[np.ndarray], float]  # sweeps, new rows, CPU seconds
 
 
-class _Crew:
+class _ChainGroup:
     """The chains that share one core."""
 
     def __init__(
@@ -36,9 +36,11 @@ class _Crew:
         generators: Sequence[np.random.Generator],
     ) -> None:
         self._factors, self._generators = factors, generators
-        self._chains = [scheme.chain(factors, scheme.scatter(factors, g), tune) for g in generators]
+        self._chains = [
+            scheme.chain(factors, scheme.overdispersed_start(factors, g), tune) for g in generators
+        ]
 
-    def advance(self, tune: int, steps: int, thin: int) -> Report:
+    def advance(self, tune: int, steps: int, thin: int) -> _Turn:
         """Give each chain a turn. With no ``steps``, record a few sweeps whatever the stage."""
         began, rows = time.thread_time(), []
         for chain, rng in zip(self._chains, self._generators, strict=True):
@@ -75,15 +77,16 @@ class MetropolisChains(Chains):
         began = time.process_time()
         scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
         self.tune = settings.tune or scheme.tune
-        terms = sum(len(factor.terms(scheme.centre)) for factor in factors)
-        if scheme.moves[0].close and terms > _MANY_TERMS:
+        terms = sum(len(factor.terms(scheme.start)) for factor in factors)
+        if scheme.moves[0].accurate and terms > _MANY_TERMS:
             self.first_round = 250  # its draws are costly, and nearly independent
         # Threads gain only if they spend their time in the density, which frees the interpreter.
         cores = settings.cores if can_fork() or terms > _MANY_TERMS / 10 else 1
         generators = settings.generators()
         shares = np.array_split(np.arange(settings.chains), cores)
-        self._crews = [
-            _Crew(factors, scheme, self.tune, [generators[c] for c in share]) for share in shares
+        self._groups = [
+            _ChainGroup(factors, scheme, self.tune, [generators[c] for c in share])
+            for share in shares
         ]
         self._workers: list[Worker] = []
         affordable = _STORED_NUMBERS // (len(layout.start) * settings.chains)
@@ -131,13 +134,13 @@ class MetropolisChains(Chains):
         return np.stack([rows[0][:length] for rows in self._rows])
 
     def _work(self, steps: int) -> list[np.ndarray]:
-        """Give every chain a turn. This process runs the first crew itself."""
-        for crew in self._crews[1 + len(self._workers) :]:
-            self._workers.append(start_worker(crew.advance))
-        order = self.tune, steps, self.thin
+        """Give every chain a turn. This process runs the first group itself."""
+        for group in self._groups[1 + len(self._workers) :]:
+            self._workers.append(start_worker(group.advance))
+        goal = self.tune, steps, self.thin
         for worker in self._workers:
-            worker.order(*order)
-        reports = [self._crews[0].advance(*order), *(worker.report() for worker in self._workers)]
-        self._sweeps = [count for counts, _, _ in reports for count in counts]
-        self.seconds += sum(seconds for _, _, seconds in reports)
-        return [new for _, rows, _ in reports for new in rows]
+            worker.submit(*goal)
+        turns = [self._groups[0].advance(*goal), *(worker.result() for worker in self._workers)]
+        self._sweeps = [count for counts, _, _ in turns for count in counts]
+        self.seconds += sum(seconds for _, _, seconds in turns)
+        return [new for _, rows, _ in turns for new in rows]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from omics_pymc.arguments import whole
 from omics_pymc.errors import InputError, listing
 from omics_pymc.inference.layout import Slot
-from omics_pymc.inference.target import Move
+from omics_pymc.inference.target import PlacedMove
 
 type Along = str | tuple[str, ...] | None
 
@@ -48,9 +48,9 @@ class Block:
         object.__setattr__(self, "variables", tuple(dict.fromkeys(names)))
         _check(self)
 
-    def place(self, slots: Mapping[str, Slot]) -> Move:
+    def place(self, slots: Mapping[str, Slot]) -> PlacedMove:
         """Find the move's positions in the flat vector."""
-        return Move(_positions(self, slots), repeat=self.repeat, every=self.every)
+        return PlacedMove(_positions(self, slots), repeat=self.repeat, every=self.every)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Slide:
         """The names of the variables that move."""
         return tuple({**self.shift, **self.stretch})
 
-    def place(self, slots: Mapping[str, Slot]) -> Move:
+    def place(self, slots: Mapping[str, Slot]) -> PlacedMove:
         """Find the move's positions in the flat vector, and its rates there."""
         index = _positions(self, slots)
         rates = np.zeros((2, max(slot.span.stop for slot in slots.values())))
@@ -119,7 +119,7 @@ class Slide:
             raise InputError(f"The Slide of {listing(self.variables)} needs finite rates.")
         moving = rates.any(axis=0)[index]
         index = np.ascontiguousarray(index[moving.any(axis=1)][:, moving.any(axis=0)])
-        return Move(index, rates[0][index], rates[1][index], self.repeat, self.every)
+        return PlacedMove(index, rates[0][index], rates[1][index], self.repeat, self.every)
 
 
 def _check(move: Block | Slide) -> None:

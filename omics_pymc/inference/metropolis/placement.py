@@ -12,7 +12,7 @@ from omics_pymc.errors import InputError
 from omics_pymc.inference.density import Compiled, reads
 from omics_pymc.inference.layout import Layout, Slot
 from omics_pymc.inference.metropolis.moves import Block, Slide
-from omics_pymc.inference.target import Move
+from omics_pymc.inference.target import PlacedMove
 
 
 def place(
@@ -20,7 +20,7 @@ def place(
     layout: Layout,
     slots: Mapping[str, Slot],
     moves: Sequence[Block | Slide] | None,
-) -> list[Move] | None:
+) -> list[PlacedMove] | None:
     """Place moves on the variables in ``slots``, refusing bad ones before anything is compiled."""
     if moves is None:
         return None

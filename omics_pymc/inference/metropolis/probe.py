@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from omics_pymc.inference.metropolis import kernels
-from omics_pymc.inference.target import Factor, Move, log_density
+from omics_pymc.inference.target import Factor, PlacedMove, log_density
 from omics_pymc.kernels.jit import kernel
 
 NO_OWNER = -1
@@ -42,12 +42,12 @@ class Plan:
         return Plan(self.factors, others if owner is None else others | {k: owner})
 
 
-def cautious_plan(factors: Sequence[Factor], move: Move) -> Plan:
+def cautious_plan(factors: Sequence[Factor], move: PlacedMove) -> Plan:
     """Make the plan that assumes nothing: each unit alone, on every factor that reads it."""
     return Plan(tuple(k for k, factor in enumerate(factors) if factor.reads[move.index].any()))
 
 
-def report_plan(number: int, move: Move, plan: Plan) -> None:
+def log_plan(number: int, move: PlacedMove, plan: Plan) -> None:
     """Log how a move is evaluated, as a warning if that is far slower than it looks."""
     units, size = move.index.shape
     coupled = units > 1 and bool(plan.coupled)
@@ -68,7 +68,7 @@ class Probe:
         self._factors, self._points, self._rng = factors, points, rng
         self._terms = [[factor.terms(x).copy() for factor in factors] for x in points]
 
-    def plan(self, move: Move) -> Plan:
+    def plan(self, move: PlacedMove) -> Plan:
         """Find the cheapest sound way to evaluate a move."""
         changing = cautious_plan(self._factors, move).factors
         if move.slides:
@@ -90,7 +90,7 @@ class Probe:
         after = map(self._factors[k].terms, trials)
         return _any_differ(before[0], before[1]) and not any(map(_any_differ, after, before))
 
-    def _displace(self, move: Move, x: np.ndarray, changing: Sequence[int]) -> np.ndarray:
+    def _displace(self, move: PlacedMove, x: np.ndarray, changing: Sequence[int]) -> np.ndarray:
         """Move every unit at random, as far as the density stays positive."""
         shape = move.index.shape
         steps = self._rng.uniform(0.3, 1, shape) * self._rng.choice([-1, 1], shape)

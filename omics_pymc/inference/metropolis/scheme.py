@@ -11,8 +11,8 @@ from omics_pymc.inference.layout import Slot, disperse, jitter
 from omics_pymc.inference.metropolis.adaptation import LARGEST_JOINT_BLOCK
 from omics_pymc.inference.metropolis.chain import Chain
 from omics_pymc.inference.metropolis.moves import Block, Slide
-from omics_pymc.inference.metropolis.probe import Plan, Probe, cautious_plan, report_plan
-from omics_pymc.inference.target import Factor, Move, log_density
+from omics_pymc.inference.metropolis.probe import Plan, Probe, cautious_plan, log_plan
+from omics_pymc.inference.target import Factor, PlacedMove, log_density
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,15 @@ class Scheme:
 
     Attributes
     ----------
-    centre : ndarray
+    start : ndarray
         The point that chains start around.
     tune : int
         Sweeps of tuning that suit the moves.
     """
 
-    moves: tuple[Move, ...]
+    moves: tuple[PlacedMove, ...]
     plans: tuple[Plan, ...]
-    centre: np.ndarray
+    start: np.ndarray
     tune: int
 
     @classmethod
@@ -38,7 +38,7 @@ class Scheme:
         factors: Sequence[Factor],
         slots: Mapping[str, Slot],
         start: np.ndarray,
-        moves: Sequence[Move] | None,
+        moves: Sequence[PlacedMove] | None,
     ) -> "Scheme":
         """Prepare ``moves`` for the variables in ``slots``. Other positions stay at ``start``."""
         rng = np.random.default_rng(0)  # a scheme is a property of the model, not of the seed
@@ -47,13 +47,13 @@ class Scheme:
         placed = list(moves or ())
         centre, tune = disperse(start, 0 * start, logp), 1000
         if moves is None and len(own) <= LARGEST_JOINT_BLOCK:
-            placed = [Move(own[None])]
+            placed = [PlacedMove(own[None])]
             # The Laplace fit of a subset would hold only until the other variables moved.
             if len(own) == len(start) and (fitted := _laplace_block(logp, centre, rng)):
                 joint, centre, suffices = fitted
                 if suffices:
                     plan = cautious_plan(factors, joint)
-                    return cls((joint,), (plan,), centre, 50 if joint.close else 300)
+                    return cls((joint,), (plan,), centre, 50 if joint.accurate else 300)
                 placed = [joint]
 
         offsets = np.zeros((3, len(start)))
@@ -67,14 +67,16 @@ class Scheme:
             if not covered[slot.span].all():
                 planned.append(_default_block(slot, probe))
         for number, (move, plan) in enumerate(planned):
-            report_plan(number, move, plan)
+            log_plan(number, move, plan)
         return cls(tuple(m for m, _ in planned), tuple(p for _, p in planned), centre, tune)
 
-    def scatter(self, factors: Sequence[Factor], rng: np.random.Generator) -> np.ndarray:
+    def overdispersed_start(
+        self, factors: Sequence[Factor], rng: np.random.Generator
+    ) -> np.ndarray:
         """Draw a start that is overdispersed, as R-hat needs."""
-        size, root = len(self.centre), self.moves[0].root
+        size, root = len(self.start), self.moves[0].root
         offset = jitter(size, rng) if root is None else 2 * root[0] @ rng.standard_normal(size)
-        return disperse(self.centre, offset, partial(log_density, factors))
+        return disperse(self.start, offset, partial(log_density, factors))
 
     def chain(self, factors: Sequence[Factor], x: np.ndarray, tune: int) -> Chain:
         """Start a chain at ``x``."""
@@ -83,7 +85,7 @@ class Scheme:
 
 def _laplace_block(
     logp: LogDensity, start: np.ndarray, rng: np.random.Generator
-) -> tuple[Move, np.ndarray, bool] | None:
+) -> tuple[PlacedMove, np.ndarray, bool] | None:
     """Return a block of all positions, its mean, and whether it suffices by itself."""
     laplace = Laplace.fit(logp, start)
     normal = rng.standard_normal((70, len(start)))
@@ -99,21 +101,23 @@ def _laplace_block(
         slope = (log_weights[0] - log_weights[1]) @ normal / 2 / (len(normal) + len(start))
         mean = mean + laplace.root @ slope
     index = np.arange(len(start))[None]
-    block = Move(index, mean=mean[None], root=laplace.root[None], close=efficiency > 0.75)
+    block = PlacedMove(index, mean=mean[None], root=laplace.root[None], accurate=efficiency > 0.75)
     return block, mean, suffices
 
 
-def _default_block(slot: Slot, probe: Probe) -> tuple[Move, Plan]:
+def _default_block(slot: Slot, probe: Probe) -> tuple[PlacedMove, Plan]:
     """Split a variable into independent entries or rows if it has them, or else keep it whole."""
     positions = np.atleast_1d(slot.positions)
-    entries = Move(positions.reshape(-1, 1))
+    entries = PlacedMove(positions.reshape(-1, 1))
     splits = [np.moveaxis(positions, axis, 0) for axis in range(positions.ndim)]
-    rows = [Move(split.reshape(len(split), -1).copy()) for split in splits if split.ndim > 1]
+    rows = [PlacedMove(split.reshape(len(split), -1).copy()) for split in splits if split.ndim > 1]
     for move in (entries, *rows):
         splits_up = len(move.index) > 1 and move.index.shape[1] <= LARGEST_JOINT_BLOCK
         if splits_up and not (plan := probe.plan(move)).coupled:
             return move, plan
-    move = Move(positions.reshape(1, -1)) if positions.size <= LARGEST_JOINT_BLOCK else entries
+    move = (
+        PlacedMove(positions.reshape(1, -1)) if positions.size <= LARGEST_JOINT_BLOCK else entries
+    )
     return move, probe.plan(move)
 
 
