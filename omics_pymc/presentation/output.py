@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,8 @@ import typer
 from pandas.api.types import is_numeric_dtype
 
 from omics_pymc.errors import InputError, listing
+from omics_pymc.io.paths import file_and_sheet
+from omics_pymc.presentation import record
 from omics_pymc.presentation.console import NOT_CONVERGED, say, step
 from omics_pymc.presentation.options import Destination
 
@@ -35,41 +37,61 @@ class Output:
     ----------
     destination : Destination
     names : iterable of str
-        Every file that the command may write. Earlier ones are all replaced or removed together,
-        so that two runs are never mixed. Other files in the folder are left alone.
+        The files that this run may write.
     inputs : iterable
         The command's arguments. A file among them is never replaced.
+    unwritten : iterable of str
+        Those that the command writes only with other options. All that an earlier run is recorded
+        as having written are replaced or removed together, so that two runs are never mixed.
     """
 
     def __init__(
-        self, destination: Destination, names: Iterable[str], inputs: Iterable[object] = ()
+        self,
+        destination: Destination,
+        names: Iterable[str],
+        inputs: Iterable[object] = (),
+        unwritten: Iterable[str] = (),
     ) -> None:
-        self.folder, self.names = destination.out, tuple(names)
+        self.folder, self.names = destination.out.expanduser(), tuple(names)
+        self.unwritten = tuple(unwritten)
         self.overwrite, self.quiet = destination.overwrite, destination.quiet
         self._parts: Path | None = None
         home = next(p for p in (self.folder, *self.folder.parents) if os.path.lexists(p))
         if not (home.is_dir() and os.access(home, os.W_OK | os.X_OK)):
             raise InputError(f"{str(home)!r} is not a folder that can be written. Change --out.")
-        files = [path for path in inputs if isinstance(path, Path) and path.is_file()]
-        for path in self._earlier():
+        own, foreign = self._earlier()
+        files = _files(inputs)
+        for path in own + foreign:
             if path.is_dir() or (path.exists() and any(map(path.samefile, files))):
                 raise InputError(
                     f"A result would replace {str(path)!r}, which is an input or a folder. "
                     "Choose another --out."
                 )
-        if (earlier := self._earlier()) and not self.overwrite:
+        holds = f"{str(self.folder)!r} already holds"
+        if foreign:
             raise InputError(
-                f"{str(self.folder)!r} already holds {listing((p.name for p in earlier), 12)}. "
+                f"{holds} {listing((p.name for p in foreign), 12)}, which no earlier run is "
+                "recorded as having written, or which changed since. Not even --overwrite "
+                "replaces such files: move them, or choose another --out."
+            )
+        if own and not self.overwrite:
+            raise InputError(
+                f"{holds} {listing((p.name for p in own), 12)}. "
                 "Choose another --out, or add --overwrite to replace them."
             )
 
-    def _earlier(self) -> list[Path]:
-        return [self.folder / name for name in self.names if os.path.lexists(self.folder / name)]
+    def _earlier(self) -> tuple[list[Path], list[Path]]:
+        """The results of an earlier run, and other files that are in this run's way."""
+        own = record.unchanged(self.folder, (*self.names, *self.unwritten))
+        wanted = (self.folder / name for name in self.names)
+        return own, [path for path in wanted if os.path.lexists(path) and path not in own]
 
-    def workspace(self, settings: object, inputs: Iterable[Path | None]) -> Path:
+    def workspace(self, settings: object, inputs: Sequence[Path | None]) -> Path:
         """Name a folder for finished parts, the same for the same work. `write` removes it."""
-        stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path]
-        digest = hashlib.sha256(repr((settings, stamps)).encode()).hexdigest()[:16]
+        files = [p for path in _files(inputs) for p in (path, *sorted(path.glob("*")))]
+        stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        sheets = [file_and_sheet(path)[1] for path in inputs if path]
+        digest = hashlib.sha256(repr((settings, stamps, sheets)).encode()).hexdigest()[:16]
         self._parts = self.folder / f".unfinished-{digest}"
         return self._parts
 
@@ -124,19 +146,26 @@ class Output:
         except BaseException:
             shutil.rmtree(draft)
             raise
-        if self._earlier() and not self.overwrite:
+        own, foreign = self._earlier()
+        if foreign or (own and not self.overwrite):
             raise InputError(
-                f"Other results appeared in {str(self.folder)!r} during this run. They were kept, "
+                f"Other files appeared in {str(self.folder)!r} during this run. They were kept, "
                 f"and this run's are in {str(draft)!r}."
             )
         # The report goes first and comes last, so a folder that has one is complete.
-        for path in sorted(self._earlier(), key=lambda path: path.name != REPORT):
+        for path in sorted(own, key=lambda path: path.name != REPORT):
             path.unlink()
+        record.add(self.folder, draft.iterdir())
         for path in sorted(draft.iterdir(), key=lambda path: path.name == REPORT):
             path.replace(self.folder / path.name)
         draft.rmdir()
         if self._parts is not None:
             shutil.rmtree(self._parts, ignore_errors=True)
+
+
+def _files(inputs: Iterable[object]) -> list[Path]:
+    paths = (file_and_sheet(path)[0] for path in inputs if isinstance(path, Path))
+    return [path for path in paths if path.exists()]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

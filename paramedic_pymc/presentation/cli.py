@@ -100,8 +100,11 @@ def fit(
     """Estimate every taxon's concentration in every sample."""
     from omics_pymc.presentation.output import FIT, REPORT, Output
 
-    names = [REPORT, FIT, *(f"{name}.csv" for name in FIT_TABLES)]
-    output = Output(destination, names, [*vars(files).values(), settings.assays, groups])
+    optional = {"contrast": contrast, "groups": groups, "qpcr_intervals": qpcr_intervals}
+    unwritten = [f"{name}.csv" for name, asked in optional.items() if asked is None]
+    names = [REPORT, FIT, *(f"{n}.csv" for n in FIT_TABLES if f"{n}.csv" not in unwritten)]
+    inputs = [*vars(files).values(), *vars(settings).values(), groups]
+    output = Output(destination, names, inputs, unwritten)
     probability("--prob", prob)
     if qpcr_intervals not in (None, "quantile", "wald"):
         raise InputError(f"--qpcr-intervals is {qpcr_intervals!r}. Give quantile or wald.")
@@ -145,9 +148,9 @@ def predict(
     from paramedic_pymc.presentation import report
 
     # The fit's own folder has both files too, and they must stay beside the fit they describe.
-    saved = saved / FIT if saved.is_dir() else saved
+    saved = saved / FIT if saved.expanduser().is_dir() else saved
     output = Output(destination, [REPORT, "concentrations.csv"], [*vars(files).values(), groups])
-    if (destination.out / FIT).exists():
+    if (output.folder / FIT).exists():
         raise InputError(f"{str(destination.out)!r} holds a fit's results. Choose another --out.")
     probability("--prob", prob)
     with step("Loading the fit", destination.quiet):

@@ -4,6 +4,7 @@ import csv
 import subprocess
 import sys
 from base64 import b64decode
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -25,7 +26,7 @@ MARKUP = '<script>alert(1)</script> & "$\\x$" 菌\x07'
 
 
 def contents(folder):
-    return {path.name: path.read_text() for path in folder.iterdir()}
+    return {path.name: path.read_text() for path in folder.glob("[!.]*")}
 
 
 @pytest.mark.parametrize("package", ["paramedic_pymc", "scdeco_pymc"])
@@ -67,6 +68,35 @@ def test_earlier_results_are_replaced_only_when_asked_and_all_together(tmp_path)
     assert contents(tmp_path) == {"mine.txt": "keep", "a.csv": '"taxon","estimate"\n"a",2\n'}
 
 
+@pytest.mark.parametrize("edited", [False, True])
+def test_overwrite_replaces_only_what_a_run_wrote(tmp_path, edited):
+    if edited:
+        Output(Destination(tmp_path), NAMES).write({"a": TABLE, "b": TABLE})
+    mine = {"a.csv": "measured", "b.csv": "typed"}
+    for name, text in mine.items():
+        (tmp_path / name).write_text(text)
+    destination = Destination(tmp_path, overwrite=True)
+    with pytest.raises(InputError, match=r"'a.csv', 'b.csv', which no earlier run"):
+        Output(destination, NAMES)
+    Output(destination, ["c.csv"], unwritten=NAMES).write({"c": TABLE})
+    assert contents(tmp_path).items() > mine.items()
+
+
+def test_an_earlier_table_that_this_run_lacks_goes_with_the_rest(tmp_path):
+    Output(Destination(tmp_path), NAMES).write({"a": TABLE, "b": TABLE})
+    Output(Destination(tmp_path), ["other.csv"]).write({"other": TABLE})
+    Output(Destination(tmp_path, True), ["a.csv"], unwritten=["b.csv"]).write({"a": TABLE})
+    assert set(contents(tmp_path)) == {"a.csv", "other.csv"}
+
+
+def test_paths_may_start_at_home_and_name_a_sheet(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "book.xlsx").touch()
+    output = Output(Destination(Path("~/out")), NAMES)
+    parts = {output.workspace("same", [Path(f"~/book.xlsx#{sheet}"), None]) for sheet in "ab"}
+    assert [path.parent for path in parts] == [tmp_path / "out"] * 2
+
+
 def test_an_input_is_never_replaced(tmp_path):
     (tmp_path / "a.csv").write_text("measured")
     with pytest.raises(InputError, match="is an input"):
@@ -80,10 +110,11 @@ def test_a_failed_write_leaves_the_earlier_results_whole(tmp_path):
         def save(self, path):
             raise OSError("No space left on device")
 
-    (tmp_path / "a.csv").write_text("earlier")
+    Output(Destination(tmp_path), NAMES).write({"a": TABLE})
+    earlier = sorted(tmp_path.iterdir()), contents(tmp_path)
     with pytest.raises(OSError, match="No space"):
-        Output(Destination(tmp_path, overwrite=True), NAMES).write({"a": TABLE}, fit=FullDisk())
-    assert contents(tmp_path) == {"a.csv": "earlier"}
+        Output(Destination(tmp_path, overwrite=True), NAMES).write({"b": TABLE}, fit=FullDisk())
+    assert (sorted(tmp_path.iterdir()), contents(tmp_path)) == earlier
 
 
 def test_two_runs_into_one_folder_both_survive(tmp_path):
