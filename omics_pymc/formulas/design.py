@@ -10,15 +10,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from formulae.terms import Intercept, Term
 
+from omics_pymc.backend.terms import Term
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.coding import Coding, require_complete
-from omics_pymc.formulas.parsing import (
-    columns_of,
-    parse,
-    plain_column,
-)
+from omics_pymc.formulas.factors import check_spelling
+from omics_pymc.formulas.parsing import columns_of, parse
 from omics_pymc.io.tables import labels
 
 
@@ -64,6 +61,8 @@ class Design:
         The common terms, the intercept first if there is one.
     terms : tuple of str
         The name of each column of `matrix`, such as ``"Intercept"`` or ``"Group[Post]"``.
+    term_sources : tuple of str
+        The term that each column comes from, shared by all the columns of a factor or a spline.
     term_references : tuple of str
         The level that each column is compared with, or ``""``.
     references : dict
@@ -89,6 +88,7 @@ class Design:
     formula: str
     matrix: np.ndarray
     terms: tuple[str, ...]
+    term_sources: tuple[str, ...]
     term_references: tuple[str, ...]
     references: Mapping[str, str]
     factors: Mapping[str, tuple[str, ...]]
@@ -139,6 +139,7 @@ class Design:
             formula=formula,
             matrix=matrix,
             terms=tuple(common.names),
+            term_sources=tuple(common.sources),
             term_references=tuple(common.compared_with),
             references=references | common.references,
             factors=common.factors,
@@ -171,14 +172,15 @@ class Design:
 class _Grouping:
     """The terms to the left of ``|`` for one grouping factor."""
 
-    def __init__(
-        self, factor: Term, terms: Sequence[Term | Intercept], table: pd.DataFrame, name: str
-    ) -> None:
-        if any(plain_column(part) is None for part in factor.components):
+    def __init__(self, factor: Term, terms: Sequence[Term], table: pd.DataFrame, name: str) -> None:
+        if any(part.column is None for part in factor.parts):
             raise InputError(f"Groups must be a column of {name}, not {factor.name!r}.")
         self.columns = columns_of(factor)
         self.coding = Coding(terms, table, name)
         self.levels = pd.Index(sorted(self._members(table, name).unique()), dtype="str")
+        for part in factor.parts:
+            if part.bare:
+                check_spelling(table[part.column], name)
 
     def _members(self, table: pd.DataFrame, name: str) -> pd.Index:
         require_complete(table, self.columns, name)

@@ -3,8 +3,9 @@
 Each distinct text is cleaned and parsed once, which for a table of counts is very little work.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import batched
 from typing import Self
 
@@ -15,15 +16,16 @@ import pyarrow.compute as pc
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.io import limits
-from omics_pymc.io.headers import HARD_SPACE, IDS, MOTHUR_HEADER, SAMPLE, TARGET, find, key
+from omics_pymc.io.headers import HARD_SPACE, IDS, MOTHUR_HEADER, SAMPLE, TARGET, find, key, label
+from omics_pymc.io.numerals import NUMBER, POINT_GROUP, mixes_groups_with_units, plain_numbers
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "#N/A", "<NA>", "NULL", "null")
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+INSDC_MISSING = ("not applicable", "missing", "not collected", "not provided", "restricted access")
+QIIME_IDS = ("sample-id", "sampleid", "sample id", "#sampleid", "#sample id")
 CODE = r"0[0-9]+|[0-9]{16,}"  # digits that a float would not give back
-WITH_POINT = r"[+-]?(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
-WITH_COMMA = r"[+-]?(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+|[0-9]*)(?:,[0-9]+)?(?:[eE][+-]?[0-9]+)?"
-WITH_SPACES = r"[+-]?[1-9][0-9]{0,2}(?:[ '][0-9]{3})+(?:[.,][0-9]+)?"
 PREAMBLE_ROWS = 200
+NUMBERS, TYPED = "numbers", "typed"  # how a sheet holds values such as 1.234
+ONLY_BLANKS = "only_blanks"  # in a table's attrs: all that is missing was left empty, not cut off
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,20 @@ class Grid:
         Each cell's position in `texts`.
     lines : ndarray
         Each row's number in the file.
-    delimiter : str or None
-        None for a sheet.
+    lengths : ndarray
+        Each row's number of cells, empty ones included.
+    delimiter : str
+        Or, for a sheet, `NUMBERS` or `TYPED`.
     """
 
     texts: pd.Series
     codes: np.ndarray
     lines: np.ndarray
-    delimiter: str | None
+    lengths: np.ndarray
+    delimiter: str
 
     @classmethod
-    def from_rows(cls, rows: Iterable[list[str]], delimiter: str | None) -> Self:
+    def from_rows(cls, rows: Iterable[list[str]], delimiter: str) -> Self:
         """Collect rows of any lengths."""
         cells, width = [pa.array([""], pa.string())], 0
         lengths: list[int] = []
@@ -69,7 +74,24 @@ class Grid:
         filled = codes.any(axis=1)
         if not filled.any():
             raise InputError("it is empty. Export the table again")
-        return cls(pd.Series(texts), codes[filled], np.flatnonzero(filled) + 1, delimiter)
+        lines = np.flatnonzero(filled) + 1
+        return cls(pd.Series(texts), codes[filled], lines, np.array(lengths)[filled], delimiter)
+
+    @classmethod
+    def from_sheet(cls, rows: Iterable[Iterable[object]]) -> Self:
+        """Collect a sheet's values, spelt as Excel shows them."""
+        point_groups: set[type] = set()
+
+        def spell(row: Iterable[object]) -> Iterator[str]:
+            for cell in row:
+                text = "" if cell is None else label(cell) if type(cell) is float else str(cell)
+                if text[-4:-3] == "." and re.fullmatch(POINT_GROUP, text):
+                    point_groups.add(type(cell))
+                yield text
+
+        grid = cls.from_rows(([*spell(row)] for row in rows), NUMBERS)
+        lengths = np.full_like(grid.lines, grid.codes.shape[1])
+        return replace(grid, lengths=lengths, delimiter=TYPED if str in point_groups else NUMBERS)
 
     def table(self, id_column: str | None) -> pd.DataFrame:
         """Give the rows below the header.
@@ -77,19 +99,29 @@ class Grid:
         Columns headed like ids stay text, exactly as written. So does the first column, if the
         table must have an `id_column` and no header names one.
         """
-        header, body = self._split_header(self._results_section())
+        header, body, complete = self._split_header(self._results_section())
         starts = self.texts.iloc[body[:, 0]]
-        directive = starts.str.startswith("#q2:").to_numpy()
-        comment = starts.str.startswith("#").to_numpy() & ~body[:, 1:].any(axis=1)
-        # QIIME 2 metadata can declare that a column of digits holds categories.
-        declared = (self.texts.str.lower() == "categorical").to_numpy()[body[directive]].any(axis=0)
+        directives = body[starts.str.startswith("#q2:").to_numpy()]
+        comment = starts.str.startswith("#").to_numpy()
+        # Outside QIIME 2's metadata, "#1" may be an id.
+        if not (len(directives) or (header[0].lower() in QIIME_IDS and not comment.all())):
+            comment = comment & ~body[:, 1:].any(axis=1)
+        body = body[~comment]
 
+        def declared(directive: str) -> np.ndarray:
+            return (self.texts.str.lower() == directive).to_numpy()[directives].any(axis=0)
+
+        if (insdc := declared("insdc:missing")).any():
+            body[insdc & self.texts.isin(INSDC_MISSING).to_numpy()[body]] = 0
         is_id = np.array([name == "" or key(name) in IDS for name in header])
         long = find(header, SAMPLE) and find(header, TARGET)
         is_id[0] |= not (id_column is None or long or find(header, (key(id_column),)))
         is_id[1:2] |= header[:3] == MOTHUR_HEADER
-        table = self._typed(body[~(directive | comment)], is_id, declared)
+        table = self._typed(body, is_id, declared("categorical") & ~is_id)
         table.columns = pd.Index(header)
+        written_missing = self.texts.isin(MISSING[1:]).to_numpy()
+        if not body.all() and complete[~comment].all():
+            table.attrs[ONLY_BLANKS] = not written_missing[body[:, ~is_id]].any()
         return table
 
     def _results_section(self) -> np.ndarray:
@@ -101,63 +133,79 @@ class Grid:
         sections = np.flatnonzero(starts.str.fullmatch(r"\[.*\]"))
         return np.arange(results[0] + 1, min(sections[sections > results[0]], default=len(starts)))
 
-    def _split_header(self, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """Skip titles: the header is the first row that names every column with values below."""
+    def _split_header(self, rows: np.ndarray) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """Give the header, the rows below it, and which of those reach its last column."""
         codes = self.codes[rows]
-        last_filled = len(codes) - 1 - (codes[::-1] != 0).argmax(axis=0)
-        used = codes.any(axis=0)
-        top = [self.texts.iloc[row].tolist() for row in codes[:PREAMBLE_ROWS, :50]]
-        announced = [i for i, row in enumerate(top) if IDS & {key(row[0]), key(row[-1])}]
-
-        def unnamed(row: int) -> np.ndarray:
-            below = np.flatnonzero(used & (last_filled > row))[1:]  # ids need no header
-            return below[codes[row, below] == 0]
-
-        complete = (i for i in range(len(top)) if not unnamed(i).size)
-        start = next(complete, 0)
-        start = next((i for i in announced[:1] if not unnamed(i).size and i > start), start)
-        header = codes[start]
-        if start and start not in announced:
-            filled = np.count_nonzero(codes[: start + 1], axis=1)
-            adjacent = self.lines[rows[start]] == self.lines[rows[start - 1]] + 1
-            continues = adjacent and filled[-2] >= filled[-1] - 1
-            # A row that holds numbers, or follows one as full, is data under a faulty header.
-            if filled[-2] > 1 and (continues or self._has_numbers(header)):
-                shifted = start == 1 and not announced and unnamed(0).tolist() == [filled[0]]
-                start = announced[0] if announced else int(np.argmax(filled >= filled[-2]))
-                header = np.roll(codes[0], 1) if shifted else codes[start]  # R omits the ids' name
-        keep = (header != 0) | (used & (last_filled > start))
-        nameless = np.flatnonzero(keep & (header == 0))
-        nameless = nameless[nameless != keep.argmax()]
-        if nameless.size:
+        last_filled = np.where(
+            codes.any(axis=0), len(codes) - 1 - codes[::-1].astype(bool).argmax(axis=0), -1
+        )
+        start, header = (0, np.roll(codes[0], 1))
+        if not self._names_no_ids(codes):
+            start = self._header_row(rows, last_filled)
+            header = codes[start]
+        keep = (header != 0) | (last_filled > start)
+        if (nameless := np.flatnonzero(keep)[1:][header[keep][1:] == 0]).size:
             lines = self.lines[rows[start + 1 :][codes[start + 1 :, nameless[0]] != 0]]
             raise InputError(
                 f"column {nameless[0] + 1} has no name in the header (line "
                 f"{self.lines[rows[start]]}) but has values, in lines {listing(lines)}. Name or "
                 "remove the column, and put quotation marks round values that hold the separator"
             )
-        return self.texts.iloc[header[keep]].tolist(), codes[start + 1 :, keep]
+        complete = self.lengths[rows[start + 1 :]] > np.flatnonzero(keep)[-1]
+        return self.texts.iloc[header[keep]].tolist(), codes[start + 1 :, keep], complete
+
+    def _names_no_ids(self, codes: np.ndarray) -> bool:
+        """Whether the first row is a header one short, as R writes it over its row names."""
+        first, below = codes[0], codes[1:]
+        if len(first) < 2 or first[-1] or not (first[:-1].all() and below[:, -1].any()):
+            return False
+        if (below[:, :1] == below[:, 1:]).all(axis=0).any():  # a column repeats the row names
+            return True
+        if self._heads_ids(first) or self._heads_ids(below[0]) or not below[0, -1]:
+            return False
+        # Over two columns it could be a title, unless the next row is like those after it.
+        return len(first) > 2 or self._has_numbers(below[0]) or below[0, 1] in below[1:, 1]
+
+    def _header_row(self, rows: np.ndarray, last_filled: np.ndarray) -> int:
+        """Skip titles: the header is the first row that names every column with values below."""
+        top = self.codes[rows[:PREAMBLE_ROWS]]
+        # The first column in use holds the ids, which need no header.
+        full = [i for i, row in enumerate(top) if row[last_filled > i][1:].all()]
+        announced = next((i for i, row in enumerate(top) if self._heads_ids(row)), None)
+        start = announced if announced in full else full[0] if full else 0
+        if start and start != announced:
+            filled = np.count_nonzero(top[: start + 1], axis=1)
+            adjacent = self.lines[rows[start]] == self.lines[rows[start - 1]] + 1
+            continues = adjacent and filled[-2] >= filled[-1] - 1
+            # A row that holds numbers, or follows one as full, is data under a faulty header.
+            if filled[-2] > 1 and (continues or self._has_numbers(top[start])):
+                return int(np.argmax(filled >= filled[-2])) if announced is None else announced
+        return start or 0
+
+    def _heads_ids(self, row: np.ndarray) -> bool:
+        return not IDS.isdisjoint(map(key, self.texts.iloc[row[[0, -1]]]))
 
     def _has_numbers(self, row: np.ndarray) -> bool:
         return bool(self.texts.iloc[row[1:]].str.replace(",", ".").str.fullmatch(NUMBER).any())
 
-    def _looks_grouped(self, cells: np.ndarray) -> bool:
-        """Whether a column has both 35 and 1.200, which no way of writing decimals gives."""
-        bare, padded = (
-            self.texts.str.fullmatch(pattern).to_numpy()[cells].any(axis=0)
-            for pattern in (r"[0-9]{1,3}", r"[1-9][0-9]{0,2}\.[0-9]{2}0")
-        )
-        return bool((bare & padded).any())
+    def _usual_marks(self, cells: np.ndarray) -> str:
+        """The marks that can be read in the English way when the numbers do not show."""
+        if self.delimiter == ",":
+            return ".,"
+        if self.delimiter == NUMBERS:
+            return "."
+        # Semicolons suggest a language that groups thousands with points.
+        return "" if self.delimiter == ";" or mixes_groups_with_units(self.texts, cells) else "."
 
     def _typed(self, body: np.ndarray, is_id: np.ndarray, declared: np.ndarray) -> pd.DataFrame:
         in_values = np.zeros(len(self.texts), dtype=bool)
         cells = body[:, ~(is_id | declared)]
         in_values[cells] = True
-        # Semicolons suggest a language that groups thousands with points; so may a tabbed file.
-        grouped = self.delimiter == "\t" and self._looks_grouped(cells)
-        texts = _plain_numbers(self.texts, in_values, ";" if grouped else self.delimiter)
+        # A sheet's own numbers have points, whatever the language of the text beside them.
+        in_values &= ~self.texts.str.fullmatch(NUMBER).to_numpy() | (self.delimiter != NUMBERS)
+        texts = plain_numbers(self.texts, in_values, self._usual_marks(cells))
         missing = texts.isin(MISSING).to_numpy()
-        is_number = texts.str.fullmatch(NUMBER) & ~texts.str.fullmatch(CODE)
+        is_number = texts.str.fullmatch(f"{NUMBER}|[+-]?[iI]nf") & ~texts.str.fullmatch(CODE)
         values = pa.array(texts.where(is_number)).cast(pa.float64()).to_numpy(zero_copy_only=False)
         is_whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
         truth = texts.str.lower().isin(["true", "false"]).to_numpy()
@@ -180,37 +228,6 @@ class Grid:
             j: (ids if is_id[j] else words).take(body[:, j])
             for j in np.flatnonzero(~(numeric | logical))
         }
+        for j in np.flatnonzero(declared):  # QIIME 2's way to say that digits are categories
+            text_columns[j] = pd.Categorical(text_columns[j])
         return pd.concat([*blocks, pd.DataFrame(text_columns)], axis=1).sort_index(axis=1)
-
-
-def _plain_numbers(texts: pd.Series, in_values: np.ndarray, delimiter: str | None) -> pd.Series:
-    """Respell numbers with a decimal point and no grouping, refusing to guess at ``1,234``."""
-    unusual = texts.str.contains("[0-9][, '][0-9]|^\N{MINUS SIGN}")
-    if delimiter != ";" and not (in_values & unusual).any():
-        return texts
-    texts = texts.str.replace("^\N{MINUS SIGN}", "-", regex=True)
-    found = texts[in_values & texts.str.contains("[0-9][., '][0-9]")]
-    found = found.mask(
-        found.str.fullmatch(WITH_SPACES), found.str.replace(r"[^0-9.,+-]", "", regex=True)
-    )
-    point, comma = found.str.fullmatch(WITH_POINT), found.str.fullmatch(WITH_COMMA)
-    dotted, marked = found.str.contains(".", regex=False), found.str.contains(r"[.,]")
-    if delimiter is None:  # a sheet's own numbers have points, whatever the user's language
-        comma &= ~(point & dotted)
-    either = point & comma & marked
-    has_point = (point & ~comma).any() and delimiter is not None
-    has_comma = (comma & ~point).any()
-    if has_point != has_comma:
-        comma &= ~either | has_comma
-    else:
-        usual = delimiter == "," or (delimiter == "\t" and not (either & ~dotted).any())
-        if either.any() and (has_comma or not usual):
-            raise InputError(
-                f"numbers such as {listing(found[either], most=3)} could have either a decimal "
-                "mark or a thousands separator. Save the table as .xlsx, or as comma-separated "
-                "text with decimal points"
-            )
-        comma &= ~either
-    plain = found.str.replace(",", "").mask(comma, found.str.replace(".", "").str.replace(",", "."))
-    texts.update(plain[point | comma])
-    return texts

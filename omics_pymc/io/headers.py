@@ -2,13 +2,24 @@
 
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
-SAMPLE = ("sampleid", "samplename", "sample", "samples")
+import numpy as np
+
+SAMPLE = ("sampleid", "samplename", "sample", "samples", "sampledescription1")
 TARGET = ("target", "targetname", "assay", "detector", "detectorname", "taxon")
-TAXON = (*TARGET, "otuid", "otu", "asvid", "asv", "featureid", "taxa", "taxonid")
+TAXON = (*TARGET, "otuid", "otu", "asvid", "asv", "featureid", "taxa", "taxonid", "cladename")
+GENE = ("gene", "genes", "geneid", "genename", "genesymbol", "symbol", "feature", "features")
 IDS = frozenset((*SAMPLE, *TAXON, "cellid"))
 HARD_SPACE = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 MOTHUR_HEADER = ["label", "Group", "numOtus"]
+
+
+def label(value: object) -> str:
+    """Spell an id, name or level as text, the same whether it was stored as 7, 7.0 or ' 7'."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        value = int(value)
+    return normalize("NFC", re.sub(HARD_SPACE, " ", str(value)).strip())
 
 
 def key(header: object) -> str:

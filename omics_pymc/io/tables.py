@@ -1,11 +1,8 @@
 """Tables as the models take them: ids and names as text, and numbers that have been checked."""
 
-import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from os import PathLike
-from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -13,18 +10,14 @@ from pandas.api.types import is_integer_dtype, is_numeric_dtype
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.io.files import read_file
-from omics_pymc.io.headers import HARD_SPACE, find, key
+from omics_pymc.io.grid import ONLY_BLANKS
+from omics_pymc.io.headers import IDS, find, key
+from omics_pymc.io.headers import label as label
+from omics_pymc.io.saved import is_restoring
 
 type Table = pd.DataFrame | str | PathLike[str]
 
 SUM_LABEL = r"(?i)(?:grand )?(?:totals?|sum)(?:[ _]\w+)?:?"
-
-
-def label(value: object) -> str:
-    """Spell an id, name or level as text, the same whether it was stored as 7, 7.0 or ' 7'."""
-    if isinstance(value, float | np.floating) and value.is_integer():
-        value = int(value)
-    return normalize("NFC", re.sub(HARD_SPACE, " ", str(value)).strip())
 
 
 def labels(values: pd.Series | pd.Index) -> pd.Index:
@@ -65,32 +58,56 @@ def read_table(
     """
     table = open_table(source, name, id_column if require_ids else None)
     from_file = not isinstance(source, pd.DataFrame)
-    table = with_ids(table, name, id_column, from_file=from_file, required=require_ids)
+    return with_checked_ids(
+        table, name, id_column, from_file=from_file, required=require_ids, unique=unique
+    )
+
+
+def with_checked_ids(
+    table: pd.DataFrame,
+    name: str,
+    id_column: str,
+    *,
+    from_file: bool,
+    required: bool = True,
+    unique: bool = True,
+) -> pd.DataFrame:
+    """Do what `read_table` does to a table that is already open."""
+    table = with_ids(table, name, id_column, from_file=from_file, required=required)
     if unique and table.index.has_duplicates:
         raise InputError(
             f"{name} has duplicate ids: {listing(table.index[table.index.duplicated()].unique())}. "
             f"Give each row an id of its own, in a column {id_column!r} or a file's first column."
         )
     refuse_sum_row(table, name)
+    table.attrs.pop(ONLY_BLANKS, None)
     return table.rename_axis(index=id_column, columns=None)
 
 
-def open_table(source: Table, name: str, id_column: str | None = "sample_id") -> pd.DataFrame:
-    """Copy a frame or read a file, and check its column names, before any ids are chosen."""
+def open_table(
+    source: Table, name: str, id_column: str | None = "sample_id", *, repeats: bool = False
+) -> pd.DataFrame:
+    """Copy a frame or read a file, and check its column names, before any ids are chosen.
+
+    With `repeats`, a column may be there twice if it holds the same both times.
+    """
     if isinstance(source, pd.DataFrame):
         table = source.copy()
     elif isinstance(source, str | PathLike):
-        table = read_file(Path(source).expanduser(), name, id_column)
+        table = read_file(source, name, id_column)
     else:
         raise InputError(f"{name} must be a DataFrame or a path, not {type(source).__name__}.")
     if len(table) == 0:
         raise InputError(f"{name} has no rows. Give a header and at least one row of values.")
     table.columns = labels(table.columns.to_flat_index()).rename(table.columns.name)
     if table.columns.has_duplicates:
-        repeated = table.columns[table.columns.duplicated()].unique()
-        raise InputError(
-            f"{name} has duplicate columns: {listing(repeated)}. Give each a name of its own."
-        )
+        again = table.columns.duplicated()
+        repeated = table.columns[again].unique()
+        if not repeats or any(table[c].nunique(axis=1, dropna=False).max() > 1 for c in repeated):
+            raise InputError(
+                f"{name} has duplicate columns: {listing(repeated)}. Give each a name of its own."
+            )
+        table = table.loc[:, ~again]
     return table
 
 
@@ -100,9 +117,7 @@ def with_ids(
     """Move the ids of an opened table into its index, which keeps their header as its name."""
     header = id_column if id_column in table.columns else None
     if from_file and header is None:
-        header = find(table.columns, (key(id_column),))
-        if header is None and (required or _starts_with_ids(table)):
-            header = table.columns[0]
+        header = _id_header(table, id_column, required)
 
     if header is not None:
         ids = labels(table[header]).rename(header)
@@ -125,6 +140,21 @@ def with_ids(
             "Name those rows, or remove them if they hold units or notes."
         )
     return table.set_axis(ids)
+
+
+def _id_header(table: pd.DataFrame, id_column: str, required: bool) -> str | None:
+    """Choose the column of a file that holds its ids."""
+    first, named = table.columns[0], find(table.columns, (key(id_column),))
+    if first == "" and len(table.columns) > 1:  # R's or pandas's row names
+        row_names = labels(table[""])
+        if named and row_names.equals(labels(table[named])) and not _are_row_numbers(row_names):
+            return ""
+        # Those of a table with a column of ids are its row numbers, or what a filter left of them.
+        second = table.iloc[:, 1]
+        headed = key(second.name) in (*IDS, "id", "cell", "barcode") and second.is_unique
+        if required and not named and headed and row_names.str.fullmatch("0|[1-9][0-9]*").all():
+            return str(second.name)
+    return named or (first if required or _starts_with_ids(table) else None)
 
 
 def _starts_with_ids(table: pd.DataFrame) -> bool:
@@ -209,7 +239,7 @@ def refuse_respellings(names: pd.Index, place: str, remedy: str = "Spell them al
     """Refuse names such as 'case', 'Case' and 'case.' side by side, which would split one group."""
     names = names.unique()
     plain = names.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    if plain.has_duplicates:
+    if plain.has_duplicates and not is_restoring():
         alike = listing(names[plain.duplicated(keep=False)])
         raise InputError(f"{place} seems to spell one name in several ways: {alike}. {remedy}")
 
@@ -229,7 +259,7 @@ def require_columns(table: pd.DataFrame, columns: Iterable[str], name: str) -> N
 
 
 def align(
-    table: pd.DataFrame, ids: Sequence[str] | pd.Index, name: str, other: str
+    table: pd.DataFrame, ids: Sequence[str] | pd.Index, name: str, other: str, hint: str = ""
 ) -> pd.DataFrame:
     """Give the rows of `table`, whose ids are distinct, in the order of the `ids` of `other`."""
     wanted = pd.Index(ids, name=table.index.name)
@@ -238,6 +268,6 @@ def align(
         raise InputError(
             f"{name} has no row for these ids of {other}: {listing(wanted[rows < 0].unique())}. "
             f"Its own ids are {listing(table.index, most=3)}. "
-            f"Spell the ids alike in both tables, or remove those rows from {other}."
+            f"Spell the ids alike in both tables, or remove those rows from {other}.{hint}"
         )
     return table.take(rows)

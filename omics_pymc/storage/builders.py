@@ -7,9 +7,11 @@ subclass takes a further argument, is saved beside them.
 from typing import Any
 
 from omics_pymc.errors import InputError
+from omics_pymc.io.saved import restoring
 from omics_pymc.storage.codec import attributes_of, encode
 
 
+@restoring()
 def rebuild(cls: type, arguments: dict[str, Any], attributes: dict[str, Any] | None) -> Any:
     """Make a builder. If its further attributes were not saved, its own constructor sets them."""
     if attributes is None:

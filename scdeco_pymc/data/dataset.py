@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas.parsing import columns_of, parse
+from omics_pymc.formulas.parsing import formula_columns as formula_columns
+from omics_pymc.io.cells import read_cells
 from omics_pymc.io.files import is_annotated, read_annotated
 from omics_pymc.io.tables import Table, align, numbers, read_table, refuse, require_columns
 from scdeco_pymc.data.sources import MatrixSource, Source, TableSource
@@ -52,7 +53,8 @@ class Dataset:
         if is_annotated(part):
             part = read_annotated(part, name)
         if isinstance(part, pd.DataFrame) or not hasattr(part, "obs_names"):
-            table = read_table(part, name, id_column="cell_id", require_ids=joined)
+            known = (cell for s in self.annotations + self.measurements for cell in s.cells)
+            table = read_cells(part, name, require_ids=joined, known=known)
             self.measurements.append(TableSource.of(table, name))
             return
         self.annotations.append(TableSource.of(part.obs, f"{name}.obs"))
@@ -106,6 +108,9 @@ class Dataset:
     def _refuse_unknown(self, column: str, sources: Sequence[Source]) -> None:
         known = pd.Index([name for source in sources for name in source.columns]).unique()
         where = " or ".join(source.name for source in sources)
+        if any(column in source.cells for source in sources):
+            remedy = "If its rows are features, head their names 'gene'."
+            raise InputError(f"{column!r} is a row of {where}, not a column. {remedy}")
         require_columns(pd.DataFrame(columns=known), [column], where)
 
 
@@ -164,13 +169,6 @@ def _refuse_impossible(
     else:
         remedy = "Give the values as measured, not centred or scaled, or choose another marginal."
     refuse(table, impossible, f"{name} has {what}, which {marginal.name} cannot give", remedy)
-
-
-def formula_columns(formula: str) -> list[str]:
-    """The columns that a formula reads."""
-    model = parse(formula)
-    grouped = [part for term in model.group_terms for part in (term.expr, term.factor)]
-    return [column for term in (*model.common_terms, *grouped) for column in columns_of(term)]
 
 
 def mean_offset(

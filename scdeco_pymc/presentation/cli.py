@@ -264,17 +264,20 @@ def _one_or_two(given: list[str], name: str) -> Any:
 
 def _opened(data: list[Path], cells: Path | None) -> tuple[list[Any], "pd.DataFrame | None"]:
     """Read the files once, for the screen and all its refits."""
+    from omics_pymc.io.cells import read_cells
     from omics_pymc.io.files import is_annotated, read_annotated
     from omics_pymc.io.tables import read_table
 
     joined = len(data) > 1 or cells is not None
+    covariates = None if cells is None else read_table(cells, "cells", id_column="cell_id")
+    known = () if covariates is None else covariates.index
     counts = [
         read_annotated(path, "counts")
         if is_annotated(path)
-        else read_table(path, "counts", id_column="cell_id", require_ids=joined)
+        else read_cells(path, "counts", require_ids=joined, known=known)
         for path in data
     ]
-    return counts, None if cells is None else read_table(cells, "cells", id_column="cell_id")
+    return counts, covariates
 
 
 def _client(scheduler: str | None) -> AbstractContextManager[Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
-from omics_pymc.io.tables import labels, refuse
+from omics_pymc.io.tables import labels, refuse, refuse_respellings
 from scdeco_pymc.graph.patterns import distinct_rows
 from scdeco_pymc.kernels.mehler import CHUNK
 from scdeco_pymc.screening.pooling import FEWEST_DF, Heterogeneity, Summaries, term_tests
@@ -86,6 +86,7 @@ class Study:
             problem = f"{name} has cells with no donor"
             refuse(cells[[donor]], np.c_[spelt == ""], problem, "Fill it in, or remove them.")
             owner, names = pd.factorize(spelt, sort=True)
+            refuse_respellings(names, f"Column {donor!r} of {name}")
         # Covariates with few values set samples apart, whether they are factors or numbers.
         coarse = [column for column in design.matrix.T if len(np.unique(column)) <= 2]
         sample = distinct_rows(np.column_stack([owner, *coarse]))[1]

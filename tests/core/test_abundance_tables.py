@@ -78,7 +78,7 @@ def test_mothur_shared(saved):
         ("id,run,a\n1,x,5\n1,x,6\n", "duplicate ids within one 'run'"),
         ("id,run,a\n1,x,5\n2,,6\n", "no 'run' in rows '2'"),
         ("id,a\n1,0.5\n", "fractional"),
-        ("id a b\n1 5 6\n", "no taxa"),
+        ("id|a|b\n1|5|6\n", "no taxa"),
     ],
 )
 def test_bad_counts_are_explained(saved, text, message):

@@ -141,7 +141,9 @@ def test_memory_does_not_grow_with_the_number_of_groups():
         ("~ np.load('f')", "cannot call 'np.load'"),
         ("~ I(log.__class__(x))", "cannot call"),
         ("~ (1 | C(open('f')))", "Groups must be a column"),
-        ("~ offset(x)", "cannot call 'offset'"),
+        ("~ offset(x)", "depths as depth="),
+        ("~ cc(x, df=4)", "length of its cycle.*period=24"),
+        ("~ bs(x, knots=[1, 2])", "knots cannot be listed.*df=5"),
     ],
 )
 def test_bad_formulas_are_explained(cells, formula, message):
@@ -167,3 +169,46 @@ def test_bad_covariates_are_explained(cells, values, message):
 def test_a_new_level_of_a_common_factor_is_refused(cells):
     with pytest.raises(InputError, match=r"not fitted to: 'Mid'.*'Post', 'Pre'"):
         design("~ Group", cells).transform(pd.DataFrame({"Group": ["Mid"]}))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["02", "04", "10"], "numbers written as text"),
+        (["5%", "10%", "20%"], "numbers written as text"),
+        (["1,5", "2,5", "3"], "numbers written as text"),
+        (["-inf", "0.0", "1.0"], "numbers written as text"),
+        (["2024-01-03", "2024-01-14", "2024-02-03"], "dates"),
+        (["3/1/24", "14/1/24", "3/2/24"], "dates"),
+        (["3-Jan-2024", "14-Jan-2024", "3-Feb-2024"], "dates"),
+        (list(pd.date_range("2024-01-03", periods=3)), "dates"),
+        (list(pd.to_timedelta([1, 2, 30], "h")), "dates or times"),
+    ],
+)
+def test_numbers_and_dates_are_a_factor_only_by_asking(values, message):
+    table = pd.DataFrame({"v": values * 2})
+    with pytest.raises(InputError, match=rf"'v'.*{message}.*C\(v\)"):
+        design("~ v", table)
+    assert len(design("~ C(v)", table).terms) == 3
+
+
+def test_digits_are_numbers_where_a_function_needs_them():
+    table = pd.DataFrame({"week": ["02", "04", "10"]})
+    assert_allclose(design("~ log(week)", table).matrix[:, 1], np.log([2, 4, 10]))
+
+
+@pytest.mark.parametrize("dtype", ["str", "category"])
+@pytest.mark.parametrize("formula", ["~ {}", "~ (1 | {})", "~ (1 | site/{})"])
+def test_letter_case_splits_no_factor_or_group(formula, dtype):
+    table = pd.DataFrame({"who": ["P1", "p1", "P2", "P2"], "site": list("aabb")}, dtype=dtype)
+    with pytest.raises(InputError, match="several ways: 'P1', 'p1'"):
+        design(formula.format("who"), table)
+    found = design(formula.format("C(who)"), table)
+    assert len(found.groups[-1].levels if found.groups else found.terms) == 3
+
+
+def test_the_columns_of_a_factor_or_spline_share_their_source(cells):
+    found = design("~ C(dose) + cc(x, period=2, df=3) + z", cells)
+    doses = cells["dose"].nunique() - 1
+    spline = ["cc(x, period=2, df=3)"] * 3
+    assert found.term_sources == ("Intercept", *["dose"] * doses, *spline, "z")

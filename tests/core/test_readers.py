@@ -62,9 +62,11 @@ SAVED = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "R write.csv": CLEAN.replace("sample_id", '""').replace(",,", ",NA,"),
     "R write.table": CLEAN.replace("sample_id,", "").replace(",", "\t"),
+    "R write.table, spaces": '"L. iners" "Böck [x]/2" "site"\n'
+    + CLEAN.split("\n", 1)[1].replace(",,", ",NA,").replace(",", " "),
     "row numbers": "".join(f"{i or ''},{row}\n" for i, row in enumerate(CLEAN.splitlines())),
     "QIIME 2": CLEAN.replace("sample_id", "#SampleID").replace(
-        "site\n", "site\n#q2:types,numeric,numeric,categorical\n# a comment\n"
+        "site\n", "site\n#q2:types,numeric,numeric,\n# a comment\n"
     ),
 }
 
@@ -161,7 +163,7 @@ def test_where_ids_are_optional_a_first_column_of_data_is_kept(tmp_path, content
         ("t.csv.gz", gzip.compress(CLEAN.encode())[:-9], "is complete"),
         ("t.xlsx", CLEAN, "extension matches"),
         ("t.parquet", CLEAN, "extension matches"),
-        ("t.xls", b"", "Save it as .xlsx"),
+        ("t.ods", b"", "Save it as .xlsx"),
     ],
     ids=lambda value: str(value)[:20] if isinstance(value, str) else "",
 )

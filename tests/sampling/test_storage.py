@@ -1,6 +1,8 @@
 """Saving and loading fits."""
 
 import json
+import resource
+import signal
 import sys
 from dataclasses import dataclass
 
@@ -34,6 +36,23 @@ def saved(fit, tmp_path):
 
 def with_extras(fit, extras):
     return type(fit)(type(fit.builder)(fit.builder.table, extras), fit.idata, fit.run)
+
+
+def test_a_full_disk_raises_and_loses_nothing(fit, saved):
+    before = saved.read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            fit.save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert list(saved.parent.iterdir()) == [saved]
+    assert saved.read_bytes() == before
+    fit.save(saved)
+    xr.testing.assert_equal(load(saved).idata.posterior.dataset, fit.idata.posterior.dataset)
 
 
 def test_arguments_of_every_kind_survive(fit, saved):
