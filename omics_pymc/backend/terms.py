@@ -24,6 +24,11 @@ from formulae.transforms import TRANSFORMS
 FACTORS = ("C", "T", "S")
 CONTRASTS = ("Treatment", "Sum")
 
+# formulae can multiply a spline's columns by another term's, but refuses to by the spline's name.
+_ALIAS = "interacting_"
+_SPLINES = {_ALIAS + name: TRANSFORMS[name] for name in ("bs", "cr", "cc")}
+_SPLINE_COLUMNS = 4  # when a formula does not say
+
 
 class Call(NamedTuple):
     """A call in a formula. `column` is its first argument, if that is a bare name."""
@@ -66,6 +71,11 @@ class Term:
     def parts(self) -> list[Part]:
         """What is multiplied together. The intercept has none."""
         return [_part(component) for component in self._components]
+
+    @property
+    def factors(self) -> list["Term"]:
+        """Each of its parts, as a term by itself."""
+        return [Term(library.Term(component)) for component in self._components]
 
     @property
     def columns(self) -> list[str]:
@@ -118,6 +128,15 @@ class _BoundedResolver(Resolver):
         super().__init__(tree)
         self.most_products = most_products
 
+    def visitCallExpr(self, expr: Any) -> Any:
+        term = super().visitCallExpr(expr)
+        call = term.components[0].call
+        if _ALIAS + call.callee in _SPLINES:  # the term has its name by now
+            if len(call.args) == 1:
+                call.kwargs.setdefault("df", LazyValue(_SPLINE_COLUMNS, None))
+            call.callee = _ALIAS + call.callee
+        return term
+
     def visitBinaryExpr(self, expr: Any) -> Any:
         operation = expr.operator.kind
         if operation not in ("STAR", "COLON", "STAR_STAR"):
@@ -164,7 +183,7 @@ def learn(terms: Sequence[Term], frame: pd.DataFrame, names: Mapping[str, object
     """Copy terms, and find their levels and knots. They can call `names` and formulae's own."""
     # formulae shares components between terms, though each term codes them in its own way.
     model = library.Model(*(deepcopy(term._term) for term in terms))
-    model.eval(frame, Environment([dict(names)]))
+    model.eval(frame, Environment([{**names, **_SPLINES}]))
     return [Term(term) for term in model.common_terms]
 
 
@@ -191,14 +210,15 @@ def _compute_in_floats(term: Term) -> None:
 
 
 def _call(node: LazyCall) -> Call:
-    transform = TRANSFORMS.get(node.callee)
+    function = node.callee.removeprefix(_ALIAS)
+    transform = TRANSFORMS.get(function)
     stateful = getattr(transform, "__stateful_transform__", False)
     parameters = inspect.signature(transform()).parameters if stateful else {}
     given = dict(zip(parameters, node.args, strict=False)) | node.kwargs
     first = node.args[0] if node.args else None
     column = first.name if isinstance(first, LazyVariable) else None
     constants = {name: getattr(argument, "value", None) for name, argument in given.items()}
-    return Call(str(node), node.callee, column, constants)
+    return Call(str(node).removeprefix(_ALIAS), function, column, constants)
 
 
 def _part(component: Any) -> Part:

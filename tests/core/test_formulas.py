@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from omics_pymc.errors import InputError
 from omics_pymc.formulas.design import Design
+from omics_pymc.formulas.writing import smoothed
 
 
 @pytest.fixture
@@ -134,7 +135,7 @@ def test_memory_does_not_grow_with_the_number_of_groups():
         ("~ x + I(2 * x + 1)", "collinear.*determined by.*'x'"),
         ("~ log(dose)", "not finite.*'c0'"),
         ("~ T(Group, 'pre')", "reference"),
-        ("~ bs(x)", "df"),
+        ("~ bs(x, df=2)", "df"),
         ("~ bs(x, 100000000)", "up to 50"),
         ("~ I(x + 9 ** 9 ** 9 ** 9)", "Cannot evaluate"),
         ("~ " + "*".join("abcdefghijklmnopqrstuvwxyz"), "too many"),
@@ -212,3 +213,32 @@ def test_the_columns_of_a_factor_or_spline_share_their_source(cells):
     doses = cells["dose"].nunique() - 1
     spline = ["cc(x, period=2, df=3)"] * 3
     assert found.term_sources == ("Intercept", *["dose"] * doses, *spline, "z")
+
+
+def test_a_surface_is_the_product_of_two_splines():
+    table = pd.DataFrame(np.random.default_rng(0).random((60, 2)), columns=["x", "y"])
+    surface = Design.from_formula("~ bs(x) * bs(y, df=3)", table, "cells")
+    x = Design.from_formula("~ bs(x, df=4)", table, "cells").matrix[:, 1:]
+    y = Design.from_formula("~ bs(y, df=3)", table, "cells").matrix[:, 1:]
+    products = (x[:, :, None] * y[:, None]).reshape(60, 12)
+    np.testing.assert_allclose(surface.matrix[:, 1:], np.hstack([x, y, products]))
+    np.testing.assert_allclose(surface.transform(table[:5]).matrix, surface.matrix[:5])
+    assert surface.terms[-1] == "bs(x)[3]:bs(y, df=3)[2]"
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("~ T(g, 'b')", "~ T(g, 'b')"),
+        ("~ x + I(x ** 2) + dose", "~ bs(x, df=8) + C(dose)"),
+        ("~ g * log1p(`a-b`)", "~ g + bs(log1p(`a-b`), df=8) + g:bs(log1p(`a-b`), df=8)"),
+        ("~ bs(x, df=4) + (g | dose)", "~ bs(x, df=8) + (1 + g | dose)"),
+        ("~ bs(x, df=12)", "~ bs(x, df=12)"),
+        ("~ x * `a-b`", "~ bs(x, df=6) + bs(`a-b`, df=6) + bs(x, df=6):bs(`a-b`, df=6)"),
+    ],
+)
+def test_smoothing_bends_each_number(formula, expected):
+    table = pd.DataFrame(np.random.default_rng(0).random((90, 2)), columns=["x", "a-b"])
+    table = table.assign(g=["a", "b"] * 45, dose=[0, 5, 10] * 30)
+    assert smoothed(formula, table, 8) == expected
+    assert Design.from_formula(expected, table, "cells").has_intercept
