@@ -16,7 +16,8 @@ from omics_pymc.inference.draws import interval, thin
 from omics_pymc.io.tables import Table, labels
 from paramedic_pymc import differential, new_samples, predictive
 from paramedic_pymc.data.anchors import taxon_name
-from paramedic_pymc.data.inputs import Tables, prepare
+from paramedic_pymc.data.arguments import Tables
+from paramedic_pymc.data.inputs import prepare
 from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.recovery import FEWEST_DRAWS, Recovery
 
@@ -196,9 +197,7 @@ class ParamedicFit(Fit):
         if totals is not None and not builder.layout.has_totals:
             raise InputError("The model was fitted without totals, so it cannot calibrate them.")
         options = builder.options
-        tables = Tables.read(
-            counts, qpcr, samples, totals, spike_ins, options.batch, options.total_column
-        )
+        tables = Tables.read(counts, qpcr, samples, totals, spike_ins, options, builder.study)
         study = prepare(tables, options, builder.qpcr_model, builder.study)
         new = builder.for_study(study, builder.layout)
         fitted = thin(self._posterior, FEWEST_DRAWS)

@@ -18,8 +18,9 @@ from omics_pymc.inference.metropolis.moves import Block, Slide
 from omics_pymc.inference.run import Run
 from omics_pymc.io.tables import Table
 from paramedic_pymc import held_out, moves, unseen
+from paramedic_pymc.data.arguments import Options, Tables
 from paramedic_pymc.data.detection import DetectionLimit
-from paramedic_pymc.data.inputs import Options, Tables, prepare
+from paramedic_pymc.data.inputs import prepare
 from paramedic_pymc.data.readers import read_assays
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.fit import ParamedicFit
@@ -68,10 +69,13 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         A column of ``counts``, where a sample may recur, or of ``samples``.
     assays : dict, DataFrame or path, optional
         The taxon or taxa that a column of ``qpcr`` or ``spike_ins`` covers, if named otherwise.
+        qPCR assays that cover the same taxon are summed.
     detection_limit : "auto", number, dict by assay, or None
         qPCR values at or below it are censored. "auto" looks for a repeated smallest value.
     totals : DataFrame or path, optional
-        Measured total loads, in its only column or in ``total_column``.
+        Measured total loads, in its only column or in replicates: ``cells_1``, ``cells_2``.
+    total_column : str or list of str, optional
+        The column of ``totals``, or one for each kind of total. The first kind sets the unit.
     spike_ins : DataFrame or path, optional
         Amounts added to each sample, with a column for each spiked taxon.
     totals_include_spike_ins : bool
@@ -81,6 +85,13 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         report, such as dilution over mass.
     min_depth : int
         Samples with fewer reads are dropped, and listed in ``notes``.
+    depth : str or number, optional
+        If ``counts`` holds proportions: the column of ``samples`` with each one's reads.
+    amounts : "auto", "linear", "log10", or a dict of those by table
+        How ``qpcr``, ``totals`` and ``spike_ins`` are written. "auto" takes them as linear, and
+        asks if they could be logs.
+    incomplete : "error" or "drop"
+        What becomes of samples that ``counts`` or ``samples`` lacks, or that miss a covariate.
 
     Raises
     ------
@@ -108,12 +119,15 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         assays: Mapping[str, str | Sequence[str]] | Table | None = None,
         detection_limit: DetectionLimit = "auto",
         totals: Table | None = None,
-        total_column: str | None = None,
+        total_column: str | Sequence[str] | None = None,
         spike_ins: Table | None = None,
         *,
         totals_include_spike_ins: bool = False,
         conversion: str | None = None,
         min_depth: int = 0,
+        depth: str | float | None = None,
+        amounts: str | Mapping[str, str] = "auto",
+        incomplete: str = "error",
     ) -> None:
         if isinstance(qpcr_model, str):
             qpcr_model = QPCR_MODELS.get(qpcr_model.lower().replace("-", "_"), qpcr_model)
@@ -124,7 +138,6 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         if not isinstance(priors, Priors):
             raise InputError(f"priors is {priors!r}. Give Priors(...) or Priors.published(...).")
         self.qpcr_model, self.priors, self.efficiency = qpcr_model, priors, bool(efficiency)
-        self.tables = Tables.read(counts, qpcr, samples, totals, spike_ins, batch, total_column)
         self.options = Options(
             formula=formula,
             batch=batch,
@@ -134,11 +147,17 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
                 if isinstance(detection_limit, Mapping | pd.Series)
                 else detection_limit
             ),
-            total_column=total_column,
+            total_column=(
+                total_column if isinstance(total_column, str | None) else tuple(total_column)
+            ),
             totals_include_spike_ins=bool(totals_include_spike_ins),
             conversion=conversion,
             min_depth=min_depth,
+            depth=depth,
+            amounts=dict(amounts) if isinstance(amounts, Mapping) else amounts,
+            incomplete=incomplete,
         )
+        self.tables = Tables.read(counts, qpcr, samples, totals, spike_ins, self.options)
         self.study = prepare(self.tables, self.options, qpcr_model)
         self.layout = self._arrange(self.study)
 

@@ -7,24 +7,11 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.io.tables import numbers, refuse, require_columns
+from omics_pymc.io.tables import require_columns
 from paramedic_pymc.data.detection import DetectionLimit, censoring_limits, stated_floors
 from paramedic_pymc.data.study import Study
 
 type Assays = dict[str, tuple[str, ...]]
-
-# Far above any real load, and within what an integer holds.
-LARGEST_AMOUNT = 1e18
-
-
-def amounts(table: pd.DataFrame | None, name: str, batch: str | None) -> pd.DataFrame:
-    """A table's measurements as numbers, with NaN for those not made."""
-    if table is None:
-        return pd.DataFrame(index=pd.Index([], dtype="str", name="sample_id"), dtype=float)
-    values = numbers(table.drop(columns=batch or [], errors="ignore"), name, missing=True)
-    problem = f"{name} has values above {LARGEST_AMOUNT:g}"
-    refuse(values, values.to_numpy() > LARGEST_AMOUNT, problem, "Check their units.")
-    return values
 
 
 def taxon_name(members: Sequence[str]) -> str:
@@ -67,21 +54,31 @@ def match_assays(
     if unmatched:
         leave_out(unmatched, "These assays have no column of reads (assays= maps names)", notes)
     assays = {column: members for column, members in assays.items() if column not in unmatched}
-    covered = pd.Index([taxon for members in assays.values() for taxon in members])
+    parts: dict[tuple[str, ...], list[str]] = {}
+    for column in qpcr.columns.intersection(list(assays), sort=False):
+        parts.setdefault(assays[column], []).append(column)
+    spiked = [assays[column] for column in spike_ins.columns]
+    covered = pd.Index([taxon for members in (*parts, *spiked) for taxon in members])
     if covered.has_duplicates:
         raise InputError(
-            f"Several assays cover {listing(covered[covered.duplicated()].unique())}. "
-            "Keep one assay for each taxon, or give the others as replicate rows of it."
+            f"Several assays cover {listing(covered[covered.duplicated()].unique())}. Keep one of "
+            "them. qPCR assays are summed only if they cover exactly the same taxa."
         )
     for column, members in assays.items():
         if len(members) > 1:
             notes.append(f"The assay {column!r} covers {listing(members, 20)}, which are summed.")
+    notes += [
+        f"The assays {listing(columns, 20)} are summed, as the parts of {taxon_name(members)!r}, "
+        "in the samples that have them all."
+        for members, columns in parts.items()
+        if len(columns) > 1
+    ]
     return assays
 
 
 def merge_taxa(reads: pd.DataFrame, assays: Assays) -> pd.DataFrame:
     """Sum the taxa that one assay covers, in the place of the first."""
-    for members in assays.values():
+    for members in dict.fromkeys(assays.values()):
         if len(members) > 1:
             require_columns(reads, members, "counts")
             if (name := taxon_name(members)) in reads.columns:
@@ -92,28 +89,53 @@ def merge_taxa(reads: pd.DataFrame, assays: Assays) -> pd.DataFrame:
     return reads
 
 
+def read_shares(reads: pd.DataFrame, assays: Assays) -> pd.DataFrame:
+    """Sample by assay: its taxon's share of the merged reads."""
+    assayed = reads.reindex(columns=[taxon_name(members) for members in assays.values()])
+    shares = assayed.div(reads.sum(axis=1), axis=0).set_axis(list(assays), axis=1)
+    return shares[~shares.index.duplicated()]
+
+
 def by_taxon(table: pd.DataFrame, assays: Assays) -> pd.DataFrame:
-    """Keep the columns that have reads, under the names of their taxa."""
-    names = {column: taxon_name(assays[column]) for column in table.columns if column in assays}
-    return table[list(names)].rename(columns=names)
+    """Keep the columns that have reads, under the names of their taxa.
+
+    The assays of one taxon are summed. Their replicates are not paired, so each is averaged first.
+    """
+    names = pd.Series({c: taxon_name(assays[c]) for c in table.columns if c in assays}, dtype="str")
+    first = names.drop_duplicates()
+    summed = table[first.index].set_axis(pd.Index(first.array), axis=1)
+    for taxon in names[names.duplicated()].unique():
+        parts = table[names.index[names == taxon]].groupby(level=0).mean()
+        total = parts.sum(axis=1, skipna=False).reindex(table.index)
+        summed[taxon] = np.where(table.index.duplicated(), np.nan, total)
+    return summed
 
 
-def limits(qpcr: pd.DataFrame, assays: Assays, stated: DetectionLimit, censors: bool) -> pd.Series:
-    """Each assayed taxon's detection limit."""
-    if censors:
-        found = censoring_limits(qpcr, stated_floors(qpcr, stated))
-    elif stated is None or (isinstance(stated, str) and stated == "auto"):
-        found = pd.Series(0.0, index=qpcr.columns)
-    else:
-        raise InputError("This qpcr_model has no detection limit. Use qpcr_model='robust'.")
-    return by_taxon(found.to_frame().T, assays).iloc[0]
+def limits(
+    qpcr: pd.DataFrame, assays: Assays, given: DetectionLimit, written: pd.Series, censors: bool
+) -> pd.Series:
+    """Each assayed taxon's detection limit, never below one `written` in a cell, as ``<100``."""
+    if not censors:
+        if not (given is None or (isinstance(given, str) and given == "auto")):
+            raise InputError("This qpcr_model has no detection limit. Use qpcr_model='robust'.")
+        return pd.Series(0.0, index=by_taxon(qpcr, assays).columns)
+    floors = _summed(np.fmax(stated_floors(qpcr, given), written.reindex(qpcr.columns)), assays)
+    return censoring_limits(by_taxon(qpcr, assays), floors, qpcr.where(qpcr > 0).min().min())
 
 
-def limits_for_new_samples(qpcr: pd.DataFrame, training: Study, censors: bool) -> pd.Series:
-    """The training limits, and new ones for assays that show their first zeros."""
+def limits_for_new_samples(
+    qpcr: pd.DataFrame, training: Study, written: pd.Series, censors: bool
+) -> pd.Series:
+    """The training limits, or any higher that are written, and new ones for first zeros."""
     if not censors:
         return training.limits
-    return censoring_limits(pd.concat([training.qpcr, qpcr]), training.limits)
+    floors = np.fmax(training.limits, _summed(written, training.assays).reindex(qpcr.columns))
+    both = pd.concat([training.qpcr, qpcr])
+    return censoring_limits(both, floors, both.where(both > 0).min().min())
+
+
+def _summed(by_assay: pd.Series, assays: Assays) -> pd.Series:
+    return by_taxon(by_assay.to_frame().T, assays).iloc[0]
 
 
 def added_amounts(spike_ins: pd.DataFrame, sample_ids: pd.Index, notes: list[str]) -> pd.DataFrame:
@@ -130,26 +152,11 @@ def added_amounts(spike_ins: pd.DataFrame, sample_ids: pd.Index, notes: list[str
     return added
 
 
-def totals(table: pd.DataFrame | None, column: str | None, batch: str | None) -> pd.Series:
-    """The measured totals, without the missing ones."""
-    if table is None:
-        if column is not None:
-            raise InputError(f"total_column is {column!r}, but there is no table of totals.")
-        return pd.Series(index=pd.Index([], dtype="str"), dtype=float)
-    candidates = table.columns.drop(batch or [], errors="ignore")
-    if column is None and len(candidates) != 1:
-        raise InputError(f"totals has the columns {listing(candidates)}. Set total_column to one.")
-    column = candidates[0] if column is None else column
-    require_columns(table, [column], "totals")
-    values = amounts(table[[column]], "totals", None)
-    remedy = "Leave the cell empty where a total could not be measured."
-    refuse(values, values.to_numpy() == 0, "totals has values of 0 or not detected", remedy)
-    return values[column].dropna()
-
-
-def usable_totals(measured: pd.Series, depth: pd.Series, notes: list[str]) -> pd.Series:
+def usable_totals(measured: pd.DataFrame, depth: pd.Series, notes: list[str]) -> pd.DataFrame:
     """The totals of the samples that were kept and have reads to divide them among taxa."""
     measured = measured[measured.index.isin(depth.index)]
+    if len(measured) and len(lacking := depth.index.difference(measured.index)):
+        notes.append(f"Samples without a total ({len(lacking)}): {listing(lacking)}.")
     unread = depth[measured.index].to_numpy() == 0
     if unread.any():
         leave_out(list(measured.index[unread]), "These samples' totals have no reads", notes)

@@ -53,9 +53,12 @@ def stated_floors(qpcr: pd.DataFrame, detection_limit: DetectionLimit) -> pd.Ser
     return pd.Series(floors, index=qpcr.columns, dtype=float).fillna(0.0)
 
 
-def censoring_limits(qpcr: pd.DataFrame, floors: pd.Series) -> pd.Series:
-    """Complete the floors: without one, a zero lies just below the smallest positive value."""
+def censoring_limits(qpcr: pd.DataFrame, floors: pd.Series, least: float) -> pd.Series:
+    """Complete the floors: without one, a zero lies just below the smallest positive value.
+
+    For an assay that has none, that is `least`, the smallest of any assay.
+    """
     smallest = qpcr.where(qpcr > 0).min()
     has_zeros = (qpcr == 0).any()
-    below = smallest.fillna(smallest.min()).fillna(0.0) * (1 - 1e-9)
+    below = smallest.fillna(least).fillna(0.0) * (1 - 1e-9)
     return floors.where((floors > 0) | ~has_zeros, below)

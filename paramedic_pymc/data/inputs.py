@@ -1,85 +1,31 @@
 """From a user's tables to a checked study."""
 
-from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Self
-
 import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
-from omics_pymc.io.tables import Table, align, labels, numbers, refuse, require_columns
-from paramedic_pymc.data import anchors
-from paramedic_pymc.data.detection import DetectionLimit
-from paramedic_pymc.data.readers import read_study
+from omics_pymc.io.saved import is_restoring
+from omics_pymc.io.tables import align, numbers, refuse, require_columns
+from paramedic_pymc.data import anchors, scales, totals
+from paramedic_pymc.data.arguments import Options, Tables
+from paramedic_pymc.data.completeness import check_sequenced
+from paramedic_pymc.data.findings import Findings
+from paramedic_pymc.data.runs import usable_runs
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.qpcr.base import QpcrModel
-
-MOST_CELLS = 10_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Tables:
-    """A user's tables, read but not yet checked against each other."""
-
-    counts: pd.DataFrame
-    qpcr: pd.DataFrame | None
-    samples: pd.DataFrame | None
-    totals: pd.DataFrame | None
-    spike_ins: pd.DataFrame | None
-
-    @classmethod
-    def read(
-        cls,
-        counts: Table,
-        qpcr: Table | None,
-        samples: Table | None,
-        totals: Table | None,
-        spike_ins: Table | None,
-        batch: str | None,
-        total_column: str | None,
-    ) -> Self:
-        """Read each table that was given."""
-        keep = () if batch is None else (batch,)
-        sources = {"qpcr": qpcr, "totals": totals, "spike_ins": spike_ins}
-        columns = {"totals": None if total_column is None else [total_column]}
-        reads, amounts, sheet = read_study(counts, sources, samples, keep=keep, columns=columns)
-        return cls(reads, samples=sheet, **{name: amounts.get(name) for name in sources})
-
-    def as_arguments(self) -> dict[str, object]:
-        """The tables by the names of their arguments."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of ``ParamedicModel`` that say how to take the tables."""
-
-    formula: str
-    batch: str | None
-    assays: dict[str, tuple[str, ...]]
-    detection_limit: DetectionLimit
-    total_column: str | None
-    totals_include_spike_ins: bool
-    conversion: str | None
-    min_depth: float
 
 
 def prepare(
     tables: Tables, options: Options, qpcr_model: QpcrModel, training: Study | None = None
 ) -> Study:
     """Check the tables and match them up; for new samples, as the ``training`` study was."""
-    notes: list[str] = []
-    reads, batches = _runs(tables, options.batch)
-    for name in ("qpcr", "totals", "spike_ins"):
-        _require_known_samples(getattr(tables, name), reads.index, name)
-    qpcr = anchors.amounts(tables.qpcr, "qpcr", options.batch)
-    spike_ins = anchors.amounts(tables.spike_ins, "spike_ins", options.batch)
-    qpcr_model.check(qpcr)
-
-    kept = _order_runs(reads, options.min_depth, notes)
-    reads = reads.take(kept)
+    names = ("counts", *scales.ANCHORS)
+    notes = [note for name in names for note in Findings.of(getattr(tables, name)).notes]
+    check_sequenced(tables, options.incomplete, notes)
+    qpcr, loads, spike_ins = (_amounts(tables, name, options) for name in scales.ANCHORS)
+    kinds = totals.kinds_of(loads, options.total_column, tables.counts.columns, notes)
+    reads, batches = usable_runs(tables, options, loads.groupby(level=0).mean().mean(axis=1), notes)
     sample_ids = reads.index.unique()
     if training is None:
         assays = anchors.match_assays(qpcr, spike_ins, options.assays, reads.columns, notes)
@@ -88,21 +34,33 @@ def prepare(
         _require_known_assays(qpcr, spike_ins, training, notes)
     reads = anchors.merge_taxa(reads, assays)
 
+    for name, values, shares in [
+        ("qpcr", qpcr, anchors.read_shares(reads, assays)),
+        ("spike_ins", spike_ins, None),
+        *(("totals", loads[columns], None) for columns in kinds.values()),
+    ]:
+        if not _scale_is_known(tables, name, options, training):
+            scales.refuse_other_scales(values, name, shares)
+    qpcr_model.check(qpcr)
+
     qpcr = qpcr[qpcr.index.isin(sample_ids)]
+    written = _written_limits(tables, options, qpcr_model.censors, notes)
     if training is None:
-        limits = anchors.limits(qpcr, assays, options.detection_limit, qpcr_model.censors)
+        limits = anchors.limits(qpcr, assays, options.detection_limit, written, qpcr_model.censors)
         qpcr, spike_ins = anchors.by_taxon(qpcr, assays), anchors.by_taxon(spike_ins, assays)
     else:
         _require_same_taxa(reads.columns, training.reads.columns)
         reads = reads[training.reads.columns]
         qpcr = anchors.by_taxon(qpcr, assays).reindex(columns=training.qpcr.columns)
         spike_ins = anchors.by_taxon(spike_ins, assays).reindex(columns=training.spike_ins.columns)
-        limits = anchors.limits_for_new_samples(qpcr, training, qpcr_model.censors)
+        limits = anchors.limits_for_new_samples(qpcr, training, written, qpcr_model.censors)
+    qpcr_model.check(qpcr)  # again, as assays that are summed have been averaged
     spike_ins = anchors.added_amounts(spike_ins, sample_ids, notes)
     community_reads = reads.drop(columns=spike_ins.columns).sum(axis=1).groupby(level=0).sum()
-    total_column = None if training and tables.totals is None else options.total_column
-    totals = anchors.totals(tables.totals, total_column, options.batch)
-    totals = anchors.usable_totals(totals, community_reads, notes)
+    measured = anchors.usable_totals(totals.stacked(loads, kinds), community_reads, notes)
+    total_kinds = measured["kind"].array.remove_unused_categories()
+    if training is not None:
+        total_kinds = totals.as_fitted(total_kinds, training.total_kinds)
 
     covariates = pd.DataFrame(index=sample_ids)
     if tables.samples is not None:
@@ -118,12 +76,13 @@ def prepare(
     study = Study(
         sample_ids=sample_ids,
         reads=reads,
-        batches=None if batches is None else _categories(batches[kept], training),
+        batches=None if batches is None else _categories(batches, training),
         assays=assays,
         qpcr=qpcr,
         limits=limits,
         spike_ins=spike_ins,
-        totals=totals,
+        totals=measured["total"],
+        total_kinds=total_kinds,
         totals_include_spike_ins=options.totals_include_spike_ins,
         covariates=covariates,
         design=design,
@@ -135,45 +94,34 @@ def prepare(
     return study
 
 
-def _runs(tables: Tables, batch: str | None) -> tuple[pd.DataFrame, pd.Index | None]:
-    """The reads of each run, and its batch."""
-    counts = tables.counts
-    if counts.size > MOST_CELLS:
-        raise InputError(
-            f"counts has {counts.size:,} cells, and the limit is {MOST_CELLS:,}. "
-            "Sum the taxa to a higher rank, or pool the rare ones in one column."
-        )
-    if batch is None:
-        return counts, None
-    if batch in counts.columns:
-        return counts.drop(columns=batch), labels(counts[batch])
-    if tables.samples is None:
-        raise InputError(f"batch is {batch!r}, which must be a column of counts or of samples.")
-    require_columns(tables.samples, [batch], "samples")
-    column = align(tables.samples[[batch]], counts.index, "samples", "counts")
-    batches = labels(column[batch])
-    refuse(
-        column, np.asarray(batches == "")[:, None], "samples has missing batches", "Fill them in."
+def _amounts(tables: Tables, name: str, options: Options) -> pd.DataFrame:
+    """An anchor's measurements on the linear scale, with NaN for those not made."""
+    if (table := getattr(tables, name)) is None:
+        return pd.DataFrame(index=pd.Index([], dtype="str", name="sample_id"), dtype=float)
+    values = Findings().attach(table).drop(columns=options.batch or [], errors="ignore")
+    return scales.to_linear(values, name, scales.scale_of(options.amounts, name))
+
+
+def _scale_is_known(tables: Tables, name: str, options: Options, training: Study | None) -> bool:
+    """Whether the user, an instrument, or as small amounts in a fit vouch for an anchor's scale."""
+    fitted = np.array([]) if training is None else getattr(training, name).to_numpy()
+    return bool(
+        scales.scale_of(options.amounts, name) != "auto"
+        or Findings.of(getattr(tables, name)).from_instrument
+        or ((fitted > 0) & (fitted <= scales.LAST_CYCLE)).any()
+        or is_restoring()
     )
-    return counts, batches
 
 
-def _order_runs(reads: pd.DataFrame, min_depth: float, notes: list[str]) -> np.ndarray:
-    """The rows to keep: each deep enough sample's deepest run, then any others with reads."""
-    if not (isinstance(min_depth, Real) and min_depth >= 0):
-        raise InputError(f"min_depth is {min_depth!r}. Give a number of reads, such as 1000.")
-    runs = pd.DataFrame({"id": reads.index, "depth": reads.to_numpy().sum(axis=1)})
-    shallow = runs.groupby("id")["depth"].transform("sum") < min_depth
-    if shallow.all():
-        raise InputError(f"No sample in counts has {min_depth:g} reads. Lower min_depth.")
-    if len(dropped := runs["id"][shallow].unique()):
-        names = listing(dropped, len(dropped))
+def _written_limits(tables: Tables, options: Options, censors: bool, notes: list[str]) -> pd.Series:
+    """The limits that cells of qpcr state, as in ``<100``, on the linear scale."""
+    written = pd.Series(Findings.of(tables.qpcr).limits, dtype=float)
+    if len(written) and not censors:
         notes.append(
-            f"Samples with fewer than {min_depth:g} reads ({len(dropped)}) are dropped: {names}."
+            f"This qpcr_model has no detection limit, so the values of {listing(written.index)} "
+            "that are below one count as 0."
         )
-    runs = runs[~shallow]
-    deepest = runs.groupby("id", sort=False)["depth"].idxmax().to_numpy()
-    return np.concatenate([deepest, runs.drop(deepest).query("depth > 0").index])
+    return 10.0**written if scales.scale_of(options.amounts, "qpcr") == "log10" else written
 
 
 def _categories(batches: pd.Index, training: Study | None) -> pd.Categorical:
@@ -206,14 +154,6 @@ def _log_conversion(covariates: pd.DataFrame, column: str | None) -> np.ndarray:
     remedy = "It multiplies amounts per extract, so it must be positive."
     refuse(factors, factors.to_numpy() == 0, "samples has a conversion of 0", remedy)
     return np.log(factors[column].to_numpy())
-
-
-def _require_known_samples(table: pd.DataFrame | None, ids: pd.Index, name: str) -> None:
-    if table is not None and len(unknown := table.index.difference(ids)):
-        raise InputError(
-            f"{name} has ids that counts lacks: {listing(unknown)}. The ids of counts are "
-            f"{listing(ids, 3)}. Spell the ids alike in both tables, or remove those rows."
-        )
 
 
 def _require_known_assays(

@@ -1,30 +1,25 @@
 """The tables of an abundance study, with samples in rows however they were laid out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.io.headers import MOTHUR_HEADER, SAMPLE, TAXON, find, key
-from omics_pymc.io.tables import (
-    Table,
-    label,
-    labels,
-    numbers,
-    open_table,
-    read_table,
-    refuse_respellings,
-    refuse_sum_row,
-    require_columns,
-    with_ids,
+from omics_pymc.io.headers import find, key
+from omics_pymc.io.tables import Table, label, labels, open_table, read_table, refuse_respellings
+from paramedic_pymc.data import not_taxa, qpcr_exports
+from paramedic_pymc.data.count_exports import open_counts
+from paramedic_pymc.data.counts import tidy_counts
+from paramedic_pymc.data.findings import Findings
+from paramedic_pymc.data.orientation import (
+    find_sample_ids,
+    has_samples_in_columns,
+    indexed,
+    with_kept,
 )
-from paramedic_pymc.data import qpcr_exports as qpcr
 
-NOTES = ("remarks", "remark", "notes", "note", "comments", "comment", "description")
-RANKS = ("domain", "kingdom", "phylum", "class", "order", "family", "genus", "species")
-TAXONOMY = ("taxonomy", "taxon", "consensuslineage", "lineage", "sequence", "confidence", *RANKS)
+type Choice = Callable[[pd.DataFrame], list[str]]
 
 
 def read_study(
@@ -33,7 +28,9 @@ def read_study(
     samples: Table | None = None,
     *,
     keep: Sequence[str] = (),
-    columns: Mapping[str, Sequence[str] | None] | None = None,
+    columns: Mapping[str, Choice] | None = None,
+    logs: Sequence[str] = (),
+    taxa: Iterable[str] = (),
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame], pd.DataFrame | None]:
     """Read a study's tables together, so that any of them may have samples in columns.
 
@@ -45,25 +42,35 @@ def read_study(
     keep : sequence of str
         Columns, such as a batch, to pass through wherever they occur.
     columns : dict, optional
-        The only columns to read of an anchor, by the anchor's name.
+        By an anchor's name, a function from its table to the only columns to read.
+    logs : sequence of str
+        The anchors that hold logarithms.
+    taxa : iterable of str
+        Names that are known to be taxa, besides those of the assays.
 
     Returns
     -------
     counts, anchors, samples
         As from `read_counts`, `read_qpcr` and `read_table`.
     """
-    reads = _open_counts(counts, "counts")
+    opened = open_counts(counts, "counts", keep)
     wide = {
         name: _open_quantities(source, name, keep)
         for name, source in anchors.items()
         if source is not None
     }
     sheet = None if samples is None else read_table(samples, "samples")
-    sample_ids = _sample_ids(reads, wide) if sheet is None else sheet.index
-    reads = read_counts(reads, "counts", sample_ids=sample_ids, keep=keep)
+    sample_ids = find_sample_ids(opened, wide) if sheet is None else sheet.index
+    assayed = [n for name in wide.keys() - {"totals"} for axis in wide[name].axes for n in axis]
+    reads = tidy_counts(opened, "counts", sample_ids, keep, sheet, [*taxa, *assayed])
     quantities = {
         name: read_qpcr(
-            table, name, keep=keep, sample_ids=reads.index, columns=(columns or {}).get(name)
+            table,
+            name,
+            keep=keep,
+            sample_ids=reads.index,
+            columns=(columns or {}).get(name),
+            logs=name in logs,
         )
         for name, table in wide.items()
     }
@@ -73,7 +80,7 @@ def read_study(
 def read_counts(
     source: Table, name: str, *, sample_ids: Iterable[str], keep: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """Read a table of reads as samples by taxa.
+    """Read a table of reads or proportions as samples by taxa, and leave out all else.
 
     Parameters
     ----------
@@ -82,7 +89,7 @@ def read_counts(
         What error messages call the table.
     sample_ids : iterable of str
         The ids of the study's other tables. If they are this table's column names, it is turned
-        round, and its columns of taxonomy are left out.
+        round.
     keep : sequence of str
         Columns, such as a batch, to pass through as text if the table has them. An id may then
         recur, once for each of their values.
@@ -90,22 +97,10 @@ def read_counts(
     Returns
     -------
     DataFrame
-        The kept columns, then whole numbers as float64.
+        The kept columns, then float64 values. Its `Findings` say what was left out.
     """
-    table = _samples_in_rows(_open_counts(source, name), sample_ids, name)
-    kept = [column for column in keep if column in table.columns]
-    table = read_table(table, name, unique=not kept)
-    reads = numbers(table.drop(columns=kept), name, whole=True)
-    if reads.columns.empty:
-        raise InputError(f"{name} has ids but no taxa. Separate columns by commas or tabs.")
-    refuse_sum_row(reads.T, name)
-    reads = _with_kept(reads, table[kept], name)
-    if (twice := reads[kept].reset_index().duplicated().to_numpy()).any():
-        raise InputError(
-            f"{name} has duplicate ids within one {kept[0]!r}: {listing(reads.index[twice])}. "
-            "Add up those rows, or give them ids of their own."
-        )
-    return reads
+    ids = pd.Index(list(sample_ids), dtype="str")
+    return tidy_counts(open_counts(source, name, keep), name, ids, keep, None, ())
 
 
 def read_qpcr(
@@ -114,7 +109,8 @@ def read_qpcr(
     *,
     keep: Sequence[str] = (),
     sample_ids: Iterable[str] = (),
-    columns: Sequence[str] | None = None,
+    columns: Choice | None = None,
+    logs: bool = False,
 ) -> pd.DataFrame:
     """Read quantities (qPCR, totals or spike-ins), wide or long, as samples by assays.
 
@@ -122,22 +118,30 @@ def read_qpcr(
     ----------
     source, name, keep, sample_ids
         As in `read_counts`.
-    columns : sequence of str, optional
-        The only assays to read.
+    columns : callable, optional
+        From the table to the only assays to read.
+    logs : bool
+        Whether the values are logarithms. They stay so.
 
     Returns
     -------
     DataFrame
-        The kept columns, then float64 quantities: 0 where not detected and NaN where not
-        measured. Replicates are rows with the same id.
+        The kept columns, then float64 quantities: 0 (as a logarithm, -inf) where not detected and
+        NaN where not measured. Replicates are rows with the same id.
     """
-    table = _samples_in_rows(_open_quantities(source, name, keep), sample_ids, name)
-    table = read_table(table, name, unique=False)
+    table, ids = _open_quantities(source, name, keep), list(sample_ids)
+    findings = Findings.of(table)
+    if has_samples_in_columns(table, ids, name):
+        asides = [c for c in table.columns if key(c) in (*not_taxa.NOTES, *not_taxa.TAXONOMY)]
+        table = table.drop(columns=[c for c in asides if c not in ids]).T
+    else:
+        notes = [c for c in table.columns if key(c) in not_taxa.NOTES]
+        table = table.drop(columns=[c for c in notes if not is_numeric_dtype(table[c])])
+    table = read_table(table.rename_axis(index="sample_id", columns=None), name, unique=False)
     kept = [column for column in keep if column in table.columns]
-    if columns is not None:
-        require_columns(table, columns, name)
-    values = table.drop(columns=kept) if columns is None else table[list(columns)]
-    return _with_kept(qpcr.quantities(values, name), table[kept], name)
+    values = table.drop(columns=kept) if columns is None else table[columns(table)]
+    values = qpcr_exports.quantities(values, name, findings, logs)
+    return findings.attach(with_kept(values, table[kept], name))
 
 
 def read_assays(source: Table | Mapping[str, str | Iterable[str]]) -> dict[str, tuple[str, ...]]:
@@ -171,86 +175,7 @@ def read_assays(source: Table | Mapping[str, str | Iterable[str]]) -> dict[str, 
     return {assay: tuple(taxa) for assay, taxa in assays.items()}
 
 
-def _open_counts(source: Table, name: str) -> pd.DataFrame:
-    table = open_table(source, name)
-    if list(table.columns[:3]) == MOTHUR_HEADER:
-        if table["label"].nunique() > 1:
-            raise InputError(
-                f"{name} holds several mothur clusterings: {listing(table['label'].unique())}. "
-                "Keep the rows of one label."
-            )
-        table = table.drop(columns=["label", "numOtus"]).rename(columns={"Group": "sample_id"})
-    return _indexed(table, source, name)
-
-
 def _open_quantities(source: Table, name: str, keep: Sequence[str]) -> pd.DataFrame:
-    table = open_table(source, name)
-    wide = qpcr.from_long(table, name, keep)
-    return _indexed(table, source, name) if wide is None else wide
-
-
-def _indexed(table: pd.DataFrame, source: Table, name: str) -> pd.DataFrame:
-    """Index a table by its row ids, whose header may tell whether they are samples or taxa."""
-    in_frame = isinstance(source, pd.DataFrame)
-    first = find(table.columns, ("otuid", "featureid")) or next(iter(table.columns), "")
-    taxa_first = key(first) in TAXON and (not in_frame or table.index.dtype.kind == "i")
-    indexed = with_ids(table, name, first if taxa_first else "sample_id", from_file=not in_frame)
-    return indexed.rename_axis(index=indexed.index.name or "id")
-
-
-def _declared(table: pd.DataFrame) -> int:
-    """Give 1 if the headers say that rows are samples, -1 if that they are taxa, else 0."""
-    rows, columns = key(table.index.name), key(table.columns.name)
-    return (rows in SAMPLE or columns in TAXON) - (rows in TAXON or columns in SAMPLE)
-
-
-def _sample_ids(counts: pd.DataFrame, anchors: Mapping[str, pd.DataFrame]) -> pd.Index:
-    """Tell samples from taxa when there is no table of samples to say."""
-    # A bare "Sample" in the corner of a count table may as well describe its header row.
-    trusted = [] if key(counts.index.name) in ("sample", "samples") else [counts]
-    for table in (*anchors.values(), *trusted):
-        if side := _declared(table):
-            return table.index if side > 0 else table.columns
-    for name, table in anchors.items():
-        # An anchor covers most of the samples but few of the taxa.
-        by_rows, by_columns = (max(a.isin(ids).mean() for a in counts.axes) for ids in table.axes)
-        if by_columns > 0.9 and by_rows < 0.5 and len(table.columns) > len(table):
-            return table.columns
-        if by_columns > by_rows and counts.index.isin(table.columns).mean() == by_columns:
-            raise _unclear(name)
-        return table.index
-    return pd.Index([])
-
-
-def _unclear(name: str) -> InputError:
-    return InputError(
-        f"The ids do not show whether the rows of {name} are samples or taxa. "
-        "Head its column of ids 'sample_id' if they are samples, or 'taxon' if they are taxa."
-    )
-
-
-def _samples_in_rows(table: pd.DataFrame, sample_ids: Iterable[str], name: str) -> pd.DataFrame:
-    ids = pd.Index(list(sample_ids), dtype="str").unique()
-    rows, columns = (int(ids.isin(axis).sum()) for axis in table.axes)
-    if rows > 2 * columns or columns > 2 * rows:
-        turned = columns > rows
-    elif _declared(table) or not rows:
-        turned = _declared(table) < 0
-    else:
-        raise _unclear(name)
-    wordy = table.columns[[not is_numeric_dtype(dtype) for dtype in table.dtypes]]
-    asides = [c for c in wordy if key(c) in NOTES]
-    if turned:
-        asides = [c for c in table.columns if key(c) in (*NOTES, *TAXONOMY)]
-    table = table.drop(columns=[c for c in asides if c not in ids])
-    return (table.T if turned else table).rename_axis(index="sample_id", columns=None)
-
-
-def _with_kept(values: pd.DataFrame, kept: pd.DataFrame, name: str) -> pd.DataFrame:
-    for position, column in enumerate(kept.columns):
-        text = labels(kept[column])
-        if (text == "").any():
-            lacking = listing(kept.index[np.asarray(text == "")])
-            raise InputError(f"{name} has no {column!r} in rows {lacking}. Fill it in.")
-        values.insert(position, column, text.array)
-    return values
+    table = open_table(source, name, repeats=True)
+    wide = qpcr_exports.from_long(table, name, keep)
+    return indexed(table, source, name) if wide is None else wide

@@ -31,6 +31,8 @@ class Study:
         Sample by spiked taxon: the amount added, or NaN.
     totals : Series
         Measured totals. Replicates share an id.
+    total_kinds : Categorical
+        The kind of each total, such as a cell count or 16S copies. The first kind sets the unit.
     totals_include_spike_ins : bool
     covariates : DataFrame
     design : Design
@@ -48,6 +50,7 @@ class Study:
     limits: pd.Series
     spike_ins: pd.DataFrame
     totals: pd.Series
+    total_kinds: pd.Categorical
     totals_include_spike_ins: bool
     covariates: pd.DataFrame
     design: Design
@@ -92,6 +95,17 @@ class Study:
         return self.qpcr.groupby(level=0).mean().reindex(self.sample_ids)
 
     @cached_property
+    def mean_totals(self) -> pd.Series:
+        """Each sample's mean total, or NaN. Further kinds are scaled to the first one's unit."""
+        kinds = pd.Index(self.total_kinds)
+        means = self.totals.groupby([self.totals.index, kinds]).mean().unstack()
+        if len(means.columns) > 1:
+            first = means.iloc[:, 0]
+            ratios = means.div(first, axis=0).median()
+            means /= ratios.fillna(means.median() / first.median())  # if no sample has both
+        return means.mean(axis=1).reindex(self.sample_ids)
+
+    @cached_property
     def detected(self) -> pd.DataFrame:
         """Sample by anchoring taxon: the amount where one was added or detected, else NaN."""
         assayed = self.mean_qpcr.where(self.mean_qpcr > self.limits * (1 + 1e-12))
@@ -110,7 +124,7 @@ class Study:
             return amounts.sum(axis=1) / known.where(known > 0)
 
         depth = reads[self.taxa].sum(axis=1)
-        totals = self.totals.groupby(level=0).mean().reindex(self.sample_ids)
+        totals = self.mean_totals
         scale = ratio(self.mean_qpcr).fillna(ratio(self.spike_ins))
         with np.errstate(divide="ignore"):
             return np.log(scale.fillna(totals / depth.where(depth > 0)).to_numpy(dtype=float))

@@ -47,7 +47,9 @@ class Model:
     assays: Annotated[
         Path | None, option("Columns assay and taxon, where their names differ.", "Tables", "FILE")
     ] = None
-    total_column: Annotated[str | None, option("The column of --totals.", "Tables", "COL")] = None
+    total_column: Annotated[
+        list[str] | None, option("The column of --totals. Repeat for each kind.", "Tables", "COL")
+    ] = None
     totals_include_spike_ins: Annotated[
         bool, switch("--totals-include-spike-ins", "Totals were measured after spiking.", "Tables")
     ] = False
@@ -57,6 +59,21 @@ class Model:
         option("Column of --samples that multiplies amounts per extract.", "Tables", "COL"),
     ] = None
     min_depth: Annotated[int, option("Drop samples with fewer reads.", "Tables")] = 0
+    depth: Annotated[
+        str | None,
+        option(
+            "If COUNTS holds proportions: the reads, as a column of --samples.", "Tables", "COL"
+        ),
+    ] = None
+    amounts: Annotated[
+        list[str] | None,
+        option(
+            "auto (the default), linear or log10; or for one table, totals=log10.", "Tables", "X"
+        ),
+    ] = None
+    incomplete: Annotated[
+        str, option("error, or drop the samples that a table lacks.", "Tables", "X")
+    ] = "error"
     formula: Annotated[str, option("Such as '~ case + age + (1 | subject)'.", "Model")] = "~ 1"
     qpcr_model: Annotated[str, option("robust, poisson or negative_binomial.", "Model")] = "robust"
     detection_limit: Annotated[
@@ -73,6 +90,11 @@ class Model:
             builder = paramedic_pymc.ParamedicModel
         arguments = vars(files) | vars(self)
         arguments["detection_limit"] = _detection_limit(self.detection_limit or ["auto"])
+        arguments["amounts"] = _amounts(self.amounts or ["auto"])
+        if self.total_column and len(self.total_column) == 1:
+            arguments["total_column"] = self.total_column[0]
+        if self.depth and self.depth.isdecimal():
+            arguments["depth"] = int(self.depth)
         changes = arguments.pop("prior")
         arguments["priors"] = options.chosen_priors(paramedic_pymc.Priors, self.priors, changes)
         with step("Reading", quiet):
@@ -251,6 +273,13 @@ def _detection_limit(given: list[str]) -> str | float | dict[str, float] | None:
         return {assay: options.number(text, flag) for assay, text in limits.items()}
     words = {"auto": "auto", "none": None}
     return words[given[0].lower()] if given[0].lower() in words else options.number(given[0], flag)
+
+
+def _amounts(given: list[str]) -> str | dict[str, str]:
+    if len(given) == 1 and "=" not in given[0]:
+        return given[0]
+    by_table = options.assignments(given, "--amounts")
+    return {table.replace("-", "_"): scale for table, scale in by_table.items()}
 
 
 def _grouping(path: Path | None, model: "ParamedicModel") -> "pd.Series | None":

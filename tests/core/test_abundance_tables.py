@@ -73,11 +73,9 @@ def test_mothur_shared(saved):
     ("text", "message"),
     [
         ("id,1,2\n1,5,6\n2,7,8\n", "samples or taxa"),
-        ("id,a,b,Total\n1,5,6,11\n2,7,8,15\n", "'Total' is the sum"),
         ("id,a\n1,5\n1,6\n", "duplicate ids"),
         ("id,run,a\n1,x,5\n1,x,6\n", "duplicate ids within one 'run'"),
         ("id,run,a\n1,x,5\n2,,6\n", "no 'run' in rows '2'"),
-        ("id,a\n1,0.5\n", "fractional"),
         ("id|a|b\n1|5|6\n", "no taxa"),
     ],
 )
@@ -115,7 +113,9 @@ def test_wells_become_replicate_rows(saved):
 
 
 def test_only_the_chosen_columns_are_read(saved):
-    table = read_qpcr(saved("id,cells,note\ns,5e9,thawed\n"), "totals", columns=["cells"])
+    table = read_qpcr(
+        saved("id,cells,state\ns,5e9,thawed\n"), "totals", columns=lambda _: ["cells"]
+    )
     assert table.to_dict() == {"cells": {"s": 5e9}}
 
 
@@ -124,10 +124,6 @@ def test_only_the_chosen_columns_are_read(saved):
     [
         ("sample,target,Cq\ns,a,20\n", "cycle thresholds"),
         ("id,iners Ct\ns,20\n", "cycle thresholds"),
-        (
-            "id,a,b\ns,21.3,33.1\nt,18.9,Undetermined\nu,25,29.4\n",
-            "cycle thresholds.*18.9 and 33.1",
-        ),
         ("sample,target,x,y\ns,a,1,2\n", "Head that column 'quantity'"),
         ("sample,target,quantity\ns,a,1\n,a,2\n", "no 'sample'"),
         ("sample,target,quantity\ns,a,1\nt,A,2\n", "several ways"),

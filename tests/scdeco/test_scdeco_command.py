@@ -170,7 +170,11 @@ def screened(screening):
 
 
 def test_a_screen_finds_the_planted_pair_and_says_what_it_left_out(screened):
-    assert {path.name for path in screened.iterdir()} == {"screen.csv", "edges.csv", "report.html"}
+    assert {path.name for path in screened.glob("[!.]*")} == {
+        "screen.csv",
+        "edges.csv",
+        "report.html",
+    }
     assert len(pd.read_csv(screened / "screen.csv")) == 10
     assert pd.read_csv(screened / "edges.csv")[["source", "target"]].to_numpy().tolist() == [
         ["y1", "y2"]
