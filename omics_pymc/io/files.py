@@ -44,9 +44,23 @@ def read_file(source: str | PathLike[str], name: str, id_column: str | None) -> 
         if suffix in WORKBOOKS and (suffix != ".xls" or is_binary_workbook(path)):
             return read_sheet(path, sheet, name).table(id_column)
         content = _content(path)
-        if ".biom" in map(str.lower, path.suffixes) and re.match(rb"\s*{|\x89HDF", content):
-            return _biom(content)
+        if _is_biom(path, content):
+            return _by_sample(_biom(content))
         return read_text(content).table(id_column)
+
+
+def read_taxon_metadata(source: str | PathLike[str], name: str) -> pd.DataFrame | None:
+    """What a BIOM file says of its taxa, with lists joined by semicolons. None for other files."""
+    path, _ = file_and_sheet(source)
+    with _reading(path, name):
+        if ".biom" not in map(str.lower, path.suffixes) or not _is_biom(
+            path, content := _content(path)
+        ):
+            return None
+        table = _biom(content)
+        entries = [dict(entry or {}) for entry in table.metadata(axis="observation") or ()]
+        about = pd.DataFrame(entries, index=table.ids("observation"))
+        return about.map(lambda value: ";".join(value) if isinstance(value, list) else value)
 
 
 def is_annotated(source: object) -> bool:
@@ -107,39 +121,47 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 
 def _artifact(path: Path) -> pd.DataFrame:
-    # QIIME 2 cannot be installed with pip; its archive is a zip with the payload in UUID/data/.
-    with zipfile.ZipFile(path) as archive:
-
-        def member(pattern: str) -> bytes:
-            for found in archive.infolist():
-                if re.fullmatch(f"[^/]+/{pattern}", found.filename):
-                    limits.check_bytes(found.file_size)
-                    with archive.open(found) as file:
-                        return file.read(found.file_size)
-            return b""
-
-        kind = re.search(r"^type: *(FeatureTable\[\w+)", member("metadata.yaml").decode(), re.M)
-        if kind and f"{kind[1]}]" not in _ABUNDANCES:
-            raise InputError(f"it is a {kind[1]}], which holds no reads. Give a {_ABUNDANCES[0]}")
-        if content := member("data/feature-table.biom"):
-            return _biom(content)
-        if content := member("data/(metadata|taxonomy).tsv"):
-            return read_text(content).table("sample_id")
+    about = _member(path, "metadata.yaml").decode()
+    kind = re.search(r"^type: *(FeatureTable\[\w+)", about, re.MULTILINE)
+    if kind and f"{kind[1]}]" not in _ABUNDANCES:
+        raise InputError(f"it is a {kind[1]}], which holds no reads. Give a {_ABUNDANCES[0]}")
+    if content := _member(path, "data/feature-table.biom"):
+        return _by_sample(_biom(content))
+    if content := _member(path, "data/(metadata|taxonomy).tsv"):
+        return read_text(content).table("sample_id")
     raise InputError("this artifact holds no feature table or metadata. Give a FeatureTable")
 
 
-def _biom(content: bytes) -> pd.DataFrame:
+def _member(artifact: Path, pattern: str) -> bytes:
+    # QIIME 2 cannot be installed with pip; its archive is a zip with everything in one folder.
+    with zipfile.ZipFile(artifact) as archive:
+        for found in archive.infolist():
+            if re.fullmatch(f"[^/]+/{pattern}", found.filename):
+                limits.check_bytes(found.file_size)
+                with archive.open(found) as file:
+                    return file.read(found.file_size)
+    return b""
+
+
+def _is_biom(path: Path, content: bytes) -> bool:
+    """A classic table may be called .biom too."""
+    return ".biom" in map(str.lower, path.suffixes) and bool(re.match(rb"\s*{|\x89HDF", content))
+
+
+def _biom(content: bytes) -> Any:
     import h5py
 
     biom = optional("biom", "biom-format")
     if content.startswith(HDF5_SIGNATURE):
         with h5py.File(io.BytesIO(content)) as file:
             limits.check_bytes(annotated.unpacked_size(file))
-            table = biom.Table.from_hdf5(file)
-    else:
-        document = json.loads(content)
-        limits.check_shape(*document["shape"])
-        table = biom.Table.from_json(document)
+            return biom.Table.from_hdf5(file)
+    document = json.loads(content)
+    limits.check_shape(*document["shape"])
+    return biom.Table.from_json(document)
+
+
+def _by_sample(table: Any) -> pd.DataFrame:
     limits.check_shape(*table.shape)
     return table.to_dataframe(dense=True).T.reset_index(names="sample_id")
 
