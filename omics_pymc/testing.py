@@ -73,7 +73,12 @@ def mock_fit[F: Fit](builder: ModelBuilder[F], draws: int = 10, random_seed: int
 
 
 def assert_same_arguments(actual: Any, expected: Any) -> None:
-    """Compare what ``ModelBuilder.arguments`` returns, tables included."""
+    """Compare what ``ModelBuilder.arguments`` returns, tables included.
+
+    Parameters
+    ----------
+    actual, expected : object
+    """
     if isinstance(expected, pd.DataFrame):
         pd.testing.assert_frame_equal(actual, expected, check_exact=True)
     elif isinstance(expected, pd.Series):

@@ -13,6 +13,8 @@ from paramedic_pymc.data.findings import Findings
 from paramedic_pymc.data.nested import without_ancestors
 from paramedic_pymc.data.orientation import has_samples_in_columns, with_kept
 
+_FEW_READS = 50
+
 
 def tidy_counts(
     table: pd.DataFrame,
@@ -95,5 +97,7 @@ def _blanks_as_zeros(table: pd.DataFrame, name: str, notes: list[str]) -> pd.Dat
     blank = values.isna().to_numpy()
     if not blank.any() or blank.all(axis=1).any() or (values == 0).any(axis=None):
         return values
+    if blank.sum() == 1 and values.loc[:, blank.any(axis=0)].min(axis=None) > _FEW_READS:
+        return values  # more likely a slip than the only zero, of a taxon that is never rare
     notes.append(f"{name} has no zeros, so its blank cells ({blank.sum():,}) are taken as 0.")
     return values.fillna(0)

@@ -23,10 +23,11 @@ def without_ancestors(counts: pd.DataFrame, name: str, notes: list[str]) -> pd.D
     own, step = values[ancestors] - below, rounding_step(values)
     slack = (step < 1) * step * (size[:, None] + 1) / 2
     # A table may instead give each higher taxon only the reads that fit nothing lower.
-    if not (tested := below > 0).any() or (own >= -slack)[tested].mean() < 0.95:
+    if not (tested := below > 0).any():
         return counts
     whole_tree = is_child.sum() > sum(len(path) > 1 for path in paths) / 2
-    if not (whole_tree or (np.abs(own) <= slack)[tested].mean() > 0.5):
+    adds_up, holds = (fits[tested].mean() for fits in (np.abs(own) <= slack, own >= -slack))
+    if not (adds_up > 0.5 or (whole_tree and holds > 0.95)):
         return counts
     if (short := (own < -slack).any(axis=1)).any():
         raise InputError(

@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.io.headers import IDS, find, key
-from omics_pymc.io.tables import SUM_LABEL, labels
+from omics_pymc.io.tables import SUM_LABEL, label, labels
 from paramedic_pymc.data.lineages import RANKS, are_lineages
 
 NOTES = ("remarks", "remark", "notes", "note", "comments", "comment", "description")
@@ -23,6 +23,7 @@ _OF_SAMPLES = ("age", "sex", "bmi", "ph", "weight", "height", "dose", "group", "
 _ID = r"(?i:(?:.*[\W_])?id|.*tax(?:on|onomy)?[\W_]?ids?)|.*[a-z]ID"
 _ROW_NAMES = r"X(?:\.[0-9]+)?|V1|\.\.\.1|Unnamed: [0-9]+(?:\.[0-9]+)?|(?i:index|row|no\.?|#)"
 _DEPTH = rf"{SUM_LABEL}|(?:.*[\W_]|n)?(?:reads|seqs|depth|counts?|totals?|sums?)|lib.*size"
+_NUMERAL = r"[-+<]?[.,]?[0-9]"
 _POOLED = r"(?i)(?:others?|rest|rare|remainder|un[a-z]+(?:ed|own))\b.*"
 
 
@@ -89,18 +90,19 @@ def _is_annotation(values: pd.Series) -> bool:
     header = str(values.name)
     if key(header) in IDS or re.fullmatch(_ID, header):
         return True
+    # The first cell settles most columns, of which there may be very many.
+    first = label(values.iloc[0])
+    if first == values.index[0] and len(values) > 2 and labels(values).equals(values.index):
+        return True
     if not is_numeric_dtype(values):
+        if re.match(_NUMERAL, first):
+            return False
         texts = labels(values)
-        words = ~texts.str.match(r"[-+<]?[.,]?[0-9]")
-        return bool(words.all() and (texts != "").any()) or texts.equals(values.index)
-    if key(header) in NOTES:
-        return bool(values.isna().all())
-    if re.fullmatch(_ROW_NAMES, header):  # X1 and V1 may also be taxa, and rows may be filtered
-        return (
-            len(values) > 2 and bool((np.diff(values) > 0).all()) and values.max() < 4 * len(values)
-        )
-    first = values.iloc[0]
-    return len(values) > 2 and str(first) == values.index[0] and labels(values).equals(values.index)
+        return bool((texts != "").any() and not texts.str.match(_NUMERAL).any())
+    if re.fullmatch(_ROW_NAMES, header):  # X and V1 may also be taxa, and rows may be filtered
+        rising = len(values) > 2 and (np.diff(values) > 0).all()
+        return bool(rising and values.max() < 4 * len(values))
+    return key(header) in NOTES and bool(values.isna().all())
 
 
 def _agree(values: pd.Series, stated: pd.Series) -> bool:

@@ -144,6 +144,7 @@ def test_lineages_of_unequal_length_are_not_nested_unless_their_reads_are():
         (COUNTS.assign(crp=np.linspace(0.1, 9, 12)), "fractional.*'crp'"),
         (COUNTS.add_prefix("k__K;g__").assign(score=3), "last columns are not: 'score'"),
         (COUNTS.add_prefix("g__").assign(p__P=DEPTH - 1, p__Q=1), "ranks 'g__', 'p__'"),
+        (COUNTS.add_prefix("k__K;g__").assign(k__K=DEPTH * ([0] + [1] * 11)), "hold less than"),
         (COUNTS.T.assign(rank=list("GGGSSS")), "several ranks"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -172,6 +173,7 @@ def test_blanks_are_zeros_only_in_a_file_that_writes_none(tmp_path):
     for text in (
         counts.to_csv(na_rep="NA"),
         counts.assign(none=0).to_csv(),
+        COUNTS.add(100).mask(COUNTS.max(axis=None) == COUNTS).to_csv(),
         COUNTS.add(1).to_csv().rsplit(",", 2)[0],  # cut off
     ):
         path.write_text(text)

@@ -49,7 +49,16 @@ class Block:
         _check(self)
 
     def place(self, slots: Mapping[str, Slot]) -> PlacedMove:
-        """Find the move's positions in the flat vector."""
+        """Find the move's positions in the flat vector.
+
+        Parameters
+        ----------
+        slots : mapping of variable name to Slot
+
+        Returns
+        -------
+        PlacedMove
+        """
         return PlacedMove(_positions(self, slots), repeat=self.repeat, every=self.every)
 
 
@@ -102,7 +111,16 @@ class Slide:
         return tuple({**self.shift, **self.stretch})
 
     def place(self, slots: Mapping[str, Slot]) -> PlacedMove:
-        """Find the move's positions in the flat vector, and its rates there."""
+        """Find the move's positions in the flat vector, and its rates there.
+
+        Parameters
+        ----------
+        slots : mapping of variable name to Slot
+
+        Returns
+        -------
+        PlacedMove
+        """
         index = _positions(self, slots)
         rates = np.zeros((2, max(slot.span.stop for slot in slots.values())))
         for rate, given in zip(rates, (self.shift, self.stretch), strict=True):

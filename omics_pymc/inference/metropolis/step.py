@@ -50,6 +50,8 @@ class AdaptiveMetropolis(BlockedStep):
         Sweeps in each step. More than one spreads PyMC's cost for each draw.
     initial_point : dict, optional
         A PyMC point, near which the density is probed. By default, the model's.
+    compile_kwargs, blocked
+        Unused. PyMC passes them to every step.
 
     Notes
     -----
@@ -78,7 +80,7 @@ class AdaptiveMetropolis(BlockedStep):
         *,
         sweeps: int = 1,
         initial_point: dict[str, np.ndarray] | None = None,
-        compile_kwargs: object = None,  # PyMC passes these two to every step
+        compile_kwargs: object = None,
         blocked: bool = True,
     ) -> None:
         self._model = model = pm.modelcontext(model)
@@ -123,7 +125,14 @@ class AdaptiveMetropolis(BlockedStep):
         self._scheme = Scheme.prepare(self._factors, self._slots, start, placed)
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
-        """Forget all adaptation, and take up any change that ``pm.set_data`` made."""
+        """Forget all adaptation, and take up any change that ``pm.set_data`` made.
+
+        Parameters
+        ----------
+        rng : Generator
+        tune, draws : int
+            The numbers of steps to come.
+        """
         super().setup_chain(rng, tune, draws)
         if not all(np.array_equal(s.get_value(), old, equal_nan=True) for s, old in self._data):
             self._prepare()
@@ -133,7 +142,18 @@ class AdaptiveMetropolis(BlockedStep):
     def step(
         self, point: dict[str, np.ndarray]
     ) -> tuple[dict[str, np.ndarray], list[dict[str, float]]]:
-        """Update this step's variables, given the values of all others in ``point``."""
+        """Update this step's variables, given the values of all others.
+
+        Parameters
+        ----------
+        point : dict
+            The unconstrained value of every variable.
+
+        Returns
+        -------
+        point : dict
+        statistics : list of one dict
+        """
         x = flatten(self._layout.slots, point)
         if self.chain is None:
             self.chain = self._scheme.chain(self._factors, x, self.tuning_sweeps)
@@ -154,7 +174,17 @@ class AdaptiveMetropolis(BlockedStep):
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
-        """Say that any continuous variable will do."""
+        """Say that any continuous variable will do.
+
+        Parameters
+        ----------
+        var : variable
+        has_grad : bool
+
+        Returns
+        -------
+        Competence
+        """
         continuous = var.dtype in pm.vartypes.continuous_types
         return Competence.COMPATIBLE if continuous else Competence.INCOMPATIBLE
 
