@@ -12,7 +12,8 @@ from omics_pymc.formulas.parsing import MAX_TERMS
 from omics_pymc.io.saved import is_restoring
 from omics_pymc.io.tables import labels, refuse_respellings
 
-_NUMERAL = r"(?i)[$€£]?[-+\u2212]?(?:[.,]?[0-9][0-9.,' ]*(?:e[-+]?[0-9]+)? ?[%‰]?|inf(?:inity)?)"
+_SIGN = "[-+\N{MINUS SIGN}]?"
+_NUMERAL = rf"(?i)[$€£]?{_SIGN}(?:[.,]?[0-9][0-9.,' ]*(?:e[-+]?[0-9]+)? ?[%‰]?|inf(?:inity)?)"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MOMENT = (
     rf"(?i)(?:[0-9]{{1,4}}[-/. ]+(?:[0-9]{{1,2}}|{_MONTH})[-/., ]+[0-9]{{2,4}}"

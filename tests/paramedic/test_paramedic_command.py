@@ -117,6 +117,20 @@ def test_options_reach_the_builder(tables, tmp_path, monkeypatch):
     assert (how["sampler"], how["progressbar"]) == ("nuts", False)
 
 
+def test_options_say_how_the_tables_are_written(inputs, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(ParamedicModel, "fit", lambda model, **how: seen.append(model))
+    (tmp_path / "groups.csv").write_text("mine, and not in this run's way")
+    monkeypatch.chdir(inputs / "typed")
+    tables = "counts_percent.csv qpcr.csv --totals totals_log10.csv"
+    options = "--depth 20000 --amounts totals=log10 --incomplete drop"
+    run("fit", *tables.split(), *options.split(), "--out", tmp_path)
+    (model,) = seen
+    assert model.study.reads.iloc[0, 0] == 12_200
+    assert model.study.totals["S01"] == pytest.approx(10**5.45)
+    assert model.options.incomplete == "drop"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
