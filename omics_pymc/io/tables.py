@@ -151,7 +151,9 @@ def _id_header(table: pd.DataFrame, id_column: str, required: bool) -> str | Non
             return ""
         # Those of a table with a column of ids are its row numbers, or what a filter left of them.
         second = table.iloc[:, 1]
-        headed = key(second.name) in (*IDS, "id", "cell", "barcode") and second.is_unique
+        headed = key(second.name) in (*IDS, "id", "cell", "barcode")
+        headed |= _are_row_numbers(row_names) and not is_numeric_dtype(second)
+        headed &= second.is_unique
         if required and not named and headed and row_names.str.fullmatch("0|[1-9][0-9]*").all():
             return str(second.name)
     return named or (first if required or _starts_with_ids(table) else None)

@@ -16,7 +16,7 @@ NOTES = ("remarks", "remark", "notes", "note", "comments", "comment", "descripti
 TAXONOMY = ("taxonomy", "taxon", "consensuslineage", "lineage", "sequence", "confidence",
             *RANKS.values())  # fmt: skip
 # Whole numbers under these headers look like reads, but no taxon or sample is called so.
-_OF_TAXA = ("length", "size", "mean", "average", "prevalence", "score", "identity", "level")
+_OF_TAXA = ("length", "size", "mean", "average", "prevalence", "score", "identity", "level", "ncbi")
 _OF_SAMPLES = ("age", "sex", "bmi", "ph", "weight", "height", "dose", "group", "treatment", "time",
                "timepoint", "hour", "day", "week", "month", "year", "date", "visit", "subject",
                "patient", "participant", "cage", "batch", "plate", "run", "replicate")  # fmt: skip
@@ -36,7 +36,8 @@ def about_taxa(table: pd.DataFrame, name: str) -> list[str]:
             f"each read several times. Keep the rows of one {rank!r}."
         )
     headers = (*TAXONOMY, *_OF_TAXA, key(rank or "rank"))
-    return [c for c, values in table.items() if key(c) in headers or _is_annotation(values)]
+    asides = [c for c, values in table.items() if key(c) in headers or _is_annotation(values)]
+    return asides + _serial_numbers(table.drop(columns=asides))
 
 
 def about_samples(table: pd.DataFrame, samples: pd.DataFrame | None) -> list[str]:
@@ -85,17 +86,33 @@ def sums(values: pd.DataFrame) -> np.ndarray:
     return found
 
 
+def repeats_ids(values: pd.Series) -> bool:
+    """Whether a column holds the ids of its rows again, as beside R's row names."""
+    same_first = len(values) > 2 and label(values.iloc[0]) == values.index[0]
+    return same_first and labels(values).equals(values.index)
+
+
+def _serial_numbers(table: pd.DataFrame) -> list[str]:
+    """The rare column with no zero and no tie among many taxa, as only their numbers have."""
+    values = table.select_dtypes("number")
+    if len(values) < 30:
+        return []
+    ordered = np.sort(values.to_numpy(dtype=float, na_value=np.nan), axis=0)
+    serial = (np.diff(ordered, axis=0, prepend=0) >= 1).all(axis=0) & (ordered % 1 == 0).all(axis=0)
+    sparse = (ordered[:, ~serial] == 0).any(axis=0)
+    at_an_end = not serial[2:-2].any()
+    return list(values.columns[serial]) if at_an_end and len(sparse) > 2 and sparse.all() else []
+
+
 def _is_annotation(values: pd.Series) -> bool:
     """Whether a column holds words, ids or the numbers of the rows."""
     header = str(values.name)
     if key(header) in IDS or re.fullmatch(_ID, header):
         return True
-    # The first cell settles most columns, of which there may be very many.
-    first = label(values.iloc[0])
-    if first == values.index[0] and len(values) > 2 and labels(values).equals(values.index):
+    if repeats_ids(values):
         return True
     if not is_numeric_dtype(values):
-        if re.match(_NUMERAL, first):
+        if re.match(_NUMERAL, label(values.iloc[0])):  # which settles most of very many columns
             return False
         texts = labels(values)
         return bool((texts != "").any() and not texts.str.match(_NUMERAL).any())

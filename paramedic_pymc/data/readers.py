@@ -135,8 +135,9 @@ def read_qpcr(
         asides = [c for c in table.columns if key(c) in (*not_taxa.NOTES, *not_taxa.TAXONOMY)]
         table = table.drop(columns=[c for c in asides if c not in ids]).T
     else:
-        notes = [c for c in table.columns if key(c) in not_taxa.NOTES]
-        table = table.drop(columns=[c for c in notes if not is_numeric_dtype(table[c])])
+        words = [c for c in table.columns if not is_numeric_dtype(table[c])]
+        asides = [c for c in words if key(c) in not_taxa.NOTES or not_taxa.repeats_ids(table[c])]
+        table = table.drop(columns=[c for c in asides if c not in keep])
     table = read_table(table.rename_axis(index="sample_id", columns=None), name, unique=False)
     kept = [column for column in keep if column in table.columns]
     values = table.drop(columns=kept) if columns is None else table[columns(table)]

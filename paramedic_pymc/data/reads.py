@@ -8,11 +8,12 @@ from omics_pymc.io.saved import is_restoring
 from omics_pymc.io.tables import numbers
 
 _DEEPEST = 2e9  # more reads than the typical sample of any study has
+_LARGEST_LOG = 30
 
 
 def as_reads(counts: pd.DataFrame, totals: pd.Series, notes: list[str]) -> pd.DataFrame:
     """Take counts as reads, unless their values, or their likeness to `totals`, deny it."""
-    fractional = (counts.to_numpy() % 1 > 0).any(axis=0)
+    fractional = counts.to_numpy() % 1 > 0
     if not is_restoring():
         if kind := _other_kind(counts, totals):
             raise InputError(
@@ -20,8 +21,11 @@ def as_reads(counts: pd.DataFrame, totals: pd.Series, notes: list[str]) -> pd.Da
                 "reads lie behind each value. Give the raw counts, or set depth= to the column of "
                 "samples that has each one's reads, or to their number if it is the same in all."
             )
-        # An estimator leaves fractions all over. In few columns they are slips, or covariates.
-        if fractional.sum() < max(2, counts.any().sum() / 2):
+        # An estimator leaves fractions all over. In few rows or columns they are something else.
+        rows, columns = (
+            fractional.any(axis).sum() / max(counts.any(axis=axis).sum(), 1) for axis in (1, 0)
+        )
+        if min(rows, columns) < 0.5 or fractional.any(axis=0).sum() < 2:
             numbers(counts, "counts", whole=True)
     if fractional.any():
         notes.append("counts has fractions, which are taken as estimated reads and rounded.")
@@ -68,8 +72,8 @@ def _whole(values: np.ndarray) -> float | None:
             return whole if complete or whole <= 100 or sums.min() > 0.9e6 else None
         if whole == 100:
             return whole if len(sums) > 2 and np.median(sums) >= 90 else None
-        # Rarefied reads have the same sum exactly, and rounded proportions do not.
-        return whole if complete and len(sums) > 2 and np.ptp(sums) > 0 else None
+        # Rounding errs both ways. Rarefied reads never exceed their depth.
+        return whole if complete and len(sums) > 2 and sums.max() > whole else None
     return None
 
 
@@ -79,10 +83,17 @@ def _other_kind(counts: pd.DataFrame, totals: pd.Series) -> str | None:
         return f"proportions (each sample's sum to {whole:,.0f} at most)"
     if not values.any():
         return None
+    integers = (values % 1 == 0).all()
+    if integers and values.max() == 1 and values.sum() >= 10:
+        return "presence and absence (it has only 0 and 1)"
+    if not integers and values.max() < _LARGEST_LOG:
+        return f"logarithms or other transformed values (the largest is {values.max():.3g})"
+    if _are_scaled(values):
+        return "normalised counts or concentrations (each sample's are multiples of one number)"
     sums = counts.sum(axis=1)
     typical, smallest = sums.median(), values[values > 0].min()
     # Deep sequencing always finds something rare.
-    deep = typical > (1e8 if (values % 1 == 0).all() else 5e5)
+    deep = typical > (1e8 if integers else 1e5)
     if typical > _DEEPEST or (deep and smallest > 20):
         return f"concentrations (a typical sample's sum is {typical:.3g})"
     # Reads that were rarefied in proportion to the totals are reads still, but far fewer.
@@ -90,3 +101,14 @@ def _other_kind(counts: pd.DataFrame, totals: pd.Series) -> str | None:
     if measured.nunique() > 3 and np.allclose(sums[sums.index.isin(measured.index)], measured, 0.1):
         return "concentrations (its sums are the measured totals)"
     return None
+
+
+def _are_scaled(values: np.ndarray) -> bool:
+    """Whether most samples' smallest values come in steps, of some size other than one read."""
+    steps = []
+    for row in (rows := values[:50]):
+        smallest = np.unique(row[row > 0])[:6]
+        step = np.diff(smallest, prepend=0).min(initial=np.inf)
+        if len(smallest) == 6 and np.allclose(smallest / step, (smallest / step).round(), 0, 0.1):
+            steps.append(step)
+    return len(steps) > max(3, len(rows) / 2) and np.median(np.abs(np.log(steps))) > 0.1

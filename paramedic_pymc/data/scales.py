@@ -81,12 +81,10 @@ def _could_be_logs(found: np.ndarray, of_loads: bool) -> bool:
     distinct = np.unique(found)
     if not (distinct % 1).any():  # small counts, unless all are as large as rounded cycles
         return len(distinct) >= 5 and distinct[0] >= 10
-    # As logs, these would mean a handful of copies, or loads that span dozens of decades.
-    return (
-        len(distinct) >= 3
-        and np.median(found) >= 2
-        and not (of_loads and found.max() > 8 * found.min())
-    )
+    if np.median(found) < 2:  # as logs, a handful of copies
+        return False
+    # Loads may all be alike, as when a spike-in is added, but do not span dozens of decades.
+    return bool(found.max() <= 8 * found.min()) if of_loads else len(distinct) >= 3
 
 
 def _follow(values: pd.DataFrame, shares: pd.DataFrame | None) -> bool:

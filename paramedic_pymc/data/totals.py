@@ -13,7 +13,7 @@ from omics_pymc.io.tables import refuse, require_columns
 type TotalColumn = str | Sequence[str] | None
 
 _REPLICATE = (
-    r"(?i:[\W_]*(?:rep(?:licate)?|(?<![a-z])r)?[\W_]*(?:(?<![0-9])0?[0-9]|(?<![a-z0-9])[a-c]))"
+    r"(?i:[\W_]*(?:rep(?:licate)?|(?<![a-z])r)?[\W_]*(?:(?<![0-9])0?[0-9]|(?<![a-z0-9])[a-c])\)?)"
 )
 _OCCASION = r"(?i)(?:.*[\W_])?(?:day|week|month|year|hour|time|timepoint|visit|[dtvw])"
 

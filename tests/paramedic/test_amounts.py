@@ -76,6 +76,7 @@ def test_logs_are_refused_until_amounts_says_so(typed, name):
         {"qpcr": np.log10(QPCR + 1)},
         {"qpcr": np.log(QPCR + 1)},
         {"totals": np.log2(TOTALS)},
+        {"spike_ins": pd.DataFrame({"taxon_6": 7.3}, COUNTS.index)},
         {"spike_ins": np.log10(TOTALS).set_axis(["taxon_6"], axis=1)},
     ],
 )
@@ -152,7 +153,9 @@ def test_assays_of_one_taxon_are_summed():
     assert found.limits["taxon_1"] == 12
 
 
-@pytest.mark.parametrize("names", [("rep1", "rep2"), ("cells_a", "cells_b"), ("n", "n.1")])
+@pytest.mark.parametrize(
+    "names", [("rep1", "rep2"), ("cells_a", "cells_b"), ("n", "n.1"), ("n (1)", "n (2)")]
+)
 def test_totals_may_have_replicates_in_columns(names):
     wide = pd.DataFrame({names[0]: TOTAL, names[1]: 1.1 * TOTAL[1:]})
     found = study(totals=wide)

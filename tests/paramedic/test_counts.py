@@ -12,6 +12,7 @@ from paramedic_pymc import ParamedicModel, simulate
 DATA = simulate(12, 6, 3, random_seed=0)
 COUNTS, TOTALS = DATA.counts, DATA.totals
 DEPTH = COUNTS.sum(axis=1)
+SPARSE = simulate(12, 60, 3, depth=(500, 5000), random_seed=0).counts
 SHARES = COUNTS.div(DEPTH, axis=0)
 
 
@@ -111,12 +112,30 @@ def test_numeric_ids_beside_row_names_are_no_taxon(tmp_path, header):
     same(reads(tmp_path / "counts.csv", totals=TOTALS.set_axis(ids)), COUNTS.set_axis(ids))
 
 
+def test_taxonomy_ids_are_known_by_their_values():
+    numbered = SPARSE.T.assign(accession=np.arange(60) * 17 + 562)
+    same(reads(numbered), SPARSE)
+
+
+def test_estimates_of_sparse_reads_pass():
+    rng = np.random.default_rng(0)
+    same(reads(SPARSE + (SPARSE > 0) * rng.uniform(-0.4, 0.4, SPARSE.shape)), SPARSE)
+
+
+def test_ids_of_any_header_may_follow_r_s_row_numbers(tmp_path):
+    for name, table in {"counts": COUNTS.T, "totals": TOTALS}.items():
+        table.reset_index(names="what").rename(lambda k: k + 1).to_csv(tmp_path / f"{name}.csv")
+    same(reads(tmp_path / "counts.csv", totals=tmp_path / "totals.csv"))
+    same(reads(COUNTS, totals=TOTALS.assign(SampleID=TOTALS.index)))
+
+
 def test_a_dominant_taxon_and_rarefied_reads_are_kept():
     dominated = COUNTS.assign(taxon_7=2 * DEPTH)
     same(reads(dominated), dominated)
     rng = np.random.default_rng(0)
     for depth in (1000, 10**6, (2000 * TOTALS["total"] / TOTALS["total"].min()).astype(int)):
         rarefied = pd.DataFrame(rng.multinomial(depth, SHARES), COUNTS.index, COUNTS.columns)
+        rarefied.iloc[0, 0] -= 1  # as when singletons are filtered out
         same(reads(rarefied), rarefied)
 
 
@@ -141,6 +160,12 @@ def test_lineages_of_unequal_length_are_not_nested_unless_their_reads_are():
         ((1e6 * SHARES).round(), "proportions"),
         (SHARES.mul(TOTALS["total"], axis=0).round(), "concentrations"),
         (1e5 * COUNTS, "concentrations"),
+        (DATA.mu * 10, "concentrations"),
+        (SPARSE.div(SPARSE.sum(axis=1) / 7000, axis=0).round(2), "normalised"),
+        (SPARSE.mul(np.linspace(150, 900, 12) + 0.3, axis=0).round(), "normalised"),
+        (np.log1p(SPARSE + 5), "logarithms"),
+        (SPARSE > 0, "presence and absence"),
+        (COUNTS.T.assign(GC=0.5), "fractional.*'GC'"),
         (COUNTS.assign(crp=np.linspace(0.1, 9, 12)), "fractional.*'crp'"),
         (COUNTS.add_prefix("k__K;g__").assign(score=3), "last columns are not: 'score'"),
         (COUNTS.add_prefix("g__").assign(p__P=DEPTH - 1, p__Q=1), "ranks 'g__', 'p__'"),
