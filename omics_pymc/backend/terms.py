@@ -73,6 +73,11 @@ class Term:
         return [_part(component) for component in self._components]
 
     @property
+    def source(self) -> str:
+        """Its name with each factor as a plain column, as in results."""
+        return ":".join(part.column or part.name for part in self.parts) or "Intercept"
+
+    @property
     def factors(self) -> list["Term"]:
         """Each of its parts, as a term by itself."""
         return [Term(library.Term(component)) for component in self._components]

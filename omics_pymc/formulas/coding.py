@@ -50,8 +50,7 @@ class Coding:
             parts = [self._describe(columns) for columns in term.coded]
             names = [":".join(p) or "Intercept" for p in product(*(names for names, _ in parts))]
             self.names += names
-            source = ":".join(part.column or part.name for part in term.parts)
-            self.sources += [source or "Intercept"] * len(names)
+            self.sources += [term.source] * len(names)
             self.compared_with += [":".join(level for _, level in parts if level)] * len(names)
 
     def _describe(self, coded: Columns) -> tuple[list[str], str]:

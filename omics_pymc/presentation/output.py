@@ -115,24 +115,34 @@ class Output:
         tables: Mapping[str, pd.DataFrame],
         report: "Report | None" = None,
         fit: "Fit | None" = None,
+        files: Iterable[Path] = (),
     ) -> None:
-        """Write each table as ``NAME.csv``, the report and the fit, then say how it went."""
+        """Write each table as ``NAME.csv``, the report, the fit and copies of finished `files`.
+
+        Then say how it went.
+        """
         page = None
         if report is not None:
             with step("Drawing the report", self.quiet):
                 page = report.html()
         with step("Writing", self.quiet):
-            self._publish(tables, page, fit)
+            self._publish(tables, page, fit, files)
         if report is not None:
             for note in report.notes:
                 say(note)
+            if report.finding:
+                say(report.finding, "bold")
             say(report.verdict, "green" if report.sound else "bold yellow")
         say(f"Results are in {self.folder}" + (f"; open {REPORT} there." if report else "."))
         if report is not None and not report.sound:
             raise typer.Exit(NOT_CONVERGED)
 
     def _publish(
-        self, tables: Mapping[str, pd.DataFrame], page: str | None, fit: "Fit | None"
+        self,
+        tables: Mapping[str, pd.DataFrame],
+        page: str | None,
+        fit: "Fit | None",
+        files: Iterable[Path],
     ) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=self.folder))
@@ -141,6 +151,8 @@ class Output:
                 write_csv(table, draft / f"{name}.csv")
             if fit is not None:
                 fit.save(draft / FIT)
+            for path in files:
+                shutil.copy(path, draft)
             if page is not None:
                 (draft / REPORT).write_text(page, encoding="utf-8")
         except BaseException:

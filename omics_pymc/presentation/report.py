@@ -77,6 +77,10 @@ class Report:
     notes : sequence of str
         What was dropped or censored.
     sections : sequence of Section
+    finding : str
+        What changed and by how much, with which the page opens.
+    picture : Plot or None
+        Of the finding.
     """
 
     title: str
@@ -85,6 +89,8 @@ class Report:
     facts: Mapping[str, str]
     notes: Sequence[str]
     sections: Sequence[Section]
+    finding: str = ""
+    picture: Plot | None = None
 
     def html(self) -> str:
         """Render the page. Everything in it is escaped, so a user's names stay text."""
