@@ -5,6 +5,8 @@ from .graph.margin import Margin as Margin
 from .graph.predictors import Predictor as Predictor
 from .marginals.base import LogTails as LogTails
 from .marginals.base import Marginal as Marginal
+from .marginals.expression import PG as PG
+from .marginals.expression import PLN as PLN
 from .marginals.families import GA as GA
 from .marginals.families import NB as NB
 from .marginals.families import Beta as Beta
@@ -15,7 +17,12 @@ from .marginals.links import LOGIT as LOGIT
 from .marginals.links import Link as Link
 from .model import CopulaModel as CopulaModel
 from .priors import Priors as Priors
+from .refitting import refit as refit
+from .screening.correlations import correlation_matrices as correlation_matrices
+from .screening.correlations import correlations as correlations
 from .screening.hits import edge_list as edge_list
-from .screening.hits import refit as refit
+from .screening.hits import rank_features as rank_features
+from .screening.modules import find_modules as find_modules
 from .screening.run import screen as screen
+from .screening.sets import screen_sets as screen_sets
 from .simulation import simulate as simulate

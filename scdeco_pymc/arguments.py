@@ -6,6 +6,9 @@ from typing import Any
 from omics_pymc.errors import InputError
 from omics_pymc.io.tables import label
 
+#: One value for both features, or one for each.
+type Pair[T] = T | Sequence[T]
+
 
 def pair(value: Any, name: str) -> tuple[Any, Any]:
     """An argument for each margin, from a list or tuple of two, or from one that serves both."""

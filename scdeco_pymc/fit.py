@@ -1,8 +1,7 @@
 """`CopulaFit`: the tables that a fitted copula gives."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from os import PathLike
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import arviz_stats
@@ -11,21 +10,18 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import ancestors
 
 from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit
 from omics_pymc.formulas.design import Design
 from omics_pymc.inference.draws import OverDraws, interval, thin
-from omics_pymc.io.tables import Table, open_table
+from scdeco_pymc.covariates import Covariates, covariate_table
 from scdeco_pymc.graph.patterns import distinct_rows
 from scdeco_pymc.graph.predictors import Predictor
 
 if TYPE_CHECKING:
     from scdeco_pymc.model import CopulaModel
-
-#: A table of covariates, or a mapping such as ``{"Group": "Post"}`` or ``{"x": [0, 1, 2]}``.
-type Covariates = Table | Mapping[str, Any] | pd.Series
 
 _BLOCK = 4_000_000  # draws times rows that are held at a time
 
@@ -45,6 +41,16 @@ class CopulaFit(Fit):
 
         ``term`` names each coefficient's covariate, and ``reference`` the level that it is compared
         with. The spreads of group effects follow, as ``tau_1|donor_sd``.
+
+        Parameters
+        ----------
+        prob : float
+            Of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            ``term``, ``estimate``, ``lower``, ``upper`` and ``reference``, by parameter.
         """
         rows: list[tuple[str, str, str, np.ndarray]] = []
         for predictor in self.builder.predictors:
@@ -64,7 +70,17 @@ class CopulaFit(Fit):
         return self.mark(pd.DataFrame(table, index=pd.Index(parameters, name="parameter")))
 
     def group_effects(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate each group's departure from the common terms: ``parameter, term, level``."""
+        """Tabulate each group's departure from the common terms: ``parameter, term, level``.
+
+        Parameters
+        ----------
+        prob : float
+            Of the intervals.
+
+        Returns
+        -------
+        DataFrame
+        """
         tables = [
             pd.DataFrame(
                 {"parameter": predictor.name, "term": term.name, "level": term.levels}
@@ -84,6 +100,13 @@ class CopulaFit(Fit):
         new_data : table or mapping, optional
             By default, each distinct row of the fitted cells' covariates. With a grouping column,
             such as the donor, rho is that group's; without, it is a typical group's.
+        prob : float
+            Of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            The covariates, ``estimate``, ``lower`` and ``upper``.
         """
         common = self.builder.correlation.design.transform(self.builder.cells, groups=False)
         if new_data is None:
@@ -98,7 +121,16 @@ class CopulaFit(Fit):
         return self.mark(pd.concat([table, found.iloc[rows].set_axis(table.index)], axis=1))
 
     def correlation_draws(self, new_data: Covariates) -> xr.DataArray:
-        """Draws of rho for each row of `new_data`, with dims ``(chain, draw, row)``."""
+        """Draws of rho for each row of `new_data`, with dims ``(chain, draw, row)``.
+
+        Parameters
+        ----------
+        new_data : table or mapping
+
+        Returns
+        -------
+        xarray.DataArray
+        """
         table = self._covariates(new_data, "new_data")
         posterior = self.idata["posterior"]
         coords = {"chain": posterior["chain"].to_numpy(), "draw": posterior["draw"].to_numpy()}
@@ -110,6 +142,16 @@ class CopulaFit(Fit):
 
         Each has one row, or they have equally many. ``fit.contrast({"Group": "Pre"},
         {"Group": "Post"})`` is the change after treatment.
+
+        Parameters
+        ----------
+        a, b : table or mapping
+        prob : float
+            Of the intervals.
+
+        Returns
+        -------
+        DataFrame
         """
         before, after = self._covariates(a, "a"), self._covariates(b, "b")
         if len(before) != len(after) and 1 not in (len(before), len(after)):
@@ -123,7 +165,18 @@ class CopulaFit(Fit):
         return self.mark(pd.DataFrame(table, index=index))
 
     def posterior_predictive(self, draws: int = 400, random_seed: int | None = None) -> xr.DataTree:
-        """About `draws` of the posterior with replicated data, for ``az.plot_ppc_dist`` and kin."""
+        """About `draws` of the posterior with replicated data, for ``az.plot_ppc_dist`` and kin.
+
+        Parameters
+        ----------
+        draws : int
+        random_seed : int, optional
+            By default, the fit's.
+
+        Returns
+        -------
+        xarray.DataTree
+        """
         log = logging.getLogger("pymc.sampling.forward")  # it announces what it samples
         was_disabled, log.disabled = log.disabled, True
         try:
@@ -139,12 +192,31 @@ class CopulaFit(Fit):
             log.disabled = was_disabled
 
     def log_likelihood(self, draws: int = 2000) -> xr.DataTree:
-        """About `draws` of the posterior with each cell's log-likelihood, for ``az.loo``."""
+        """About `draws` of the posterior with each cell's log-likelihood, for ``az.loo``.
+
+        Parameters
+        ----------
+        draws : int
+
+        Returns
+        -------
+        xarray.DataTree
+        """
         model = self.builder.build()
         return pm.compute_log_likelihood(self._thinned(draws), model=model, progressbar=False)
 
     def loo(self, draws: int = 2000) -> Any:
-        """ArviZ's leave-one-cell-out estimate of predictive accuracy, for ``az.compare``."""
+        """ArviZ's leave-one-cell-out estimate of predictive accuracy, for ``az.compare``.
+
+        Parameters
+        ----------
+        draws : int
+            About how many to use.
+
+        Returns
+        -------
+        arviz_stats.ELPDData
+        """
         return arviz_stats.loo(self.log_likelihood(draws), pointwise=True)
 
     def _thinned(self, draws: int) -> xr.DataTree:
@@ -163,19 +235,7 @@ class CopulaFit(Fit):
 
     def _covariates(self, given: Covariates, name: str) -> pd.DataFrame:
         """The columns of `given` that the correlation's formula reads."""
-        if isinstance(given, Mapping | pd.Series):
-            columns = {key: np.atleast_1d(value) for key, value in given.items()}
-            try:
-                given = pd.DataFrame(
-                    dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True))
-                )
-            except ValueError:
-                raise InputError(f"The entries of {name} differ in length.") from None
-            given = given if columns else pd.DataFrame(index=[0])
-        table = open_table(given, name, "cell_id")
-        if "cell_id" in table and isinstance(given, str | PathLike):
-            table = table.set_index("cell_id")
-        return table[[c for c in self.builder.correlation.design.columns if c in table]]
+        return covariate_table(given, self.builder.correlation.design, name)
 
     def _blocks(self, table: pd.DataFrame) -> Iterator[pd.DataFrame]:
         step = max(1, _BLOCK // (self.run.chains * self.run.draws))

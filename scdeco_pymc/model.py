@@ -1,7 +1,9 @@
 """`CopulaModel`: how the correlation of two features depends on covariates."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,18 +16,19 @@ from pytensor.tensor import TensorVariable
 from omics_pymc.builder import ModelBuilder
 from omics_pymc.errors import InputError
 from omics_pymc.formulas.design import Design, GroupTerm
+from omics_pymc.formulas.parsing import formula_columns
 from omics_pymc.inference.metropolis.moves import Block
 from omics_pymc.inference.run import Run
 from omics_pymc.io.tables import Table
-from scdeco_pymc.arguments import column_name, pair, two_features
+from scdeco_pymc.arguments import Pair, column_name, pair, two_features
 from scdeco_pymc.data.dataset import (
     Data,
     Dataset,
     common_cells,
-    formula_columns,
     mean_offset,
     measured,
 )
+from scdeco_pymc.data.depth import AUTO, DepthFinder, empty_cells, is_count
 from scdeco_pymc.fit import CopulaFit
 from scdeco_pymc.graph.distribution import GaussianCopula
 from scdeco_pymc.graph.margin import Margin
@@ -34,9 +37,8 @@ from scdeco_pymc.graph.predictors import Predictor, normal_coefficients, normal_
 from scdeco_pymc.marginals.base import Marginal
 from scdeco_pymc.marginals.families import as_marginals
 from scdeco_pymc.marginals.links import CORRELATION
+from scdeco_pymc.means import mean_formula
 from scdeco_pymc.priors import Priors
-
-type Pair[T] = T | Sequence[T]
 
 _MOST_FOR_METROPOLIS = 50  # parameters; beyond them a joint proposal is seldom accepted
 
@@ -53,8 +55,9 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         Cells in rows. Several tables or modalities are matched by cell id.
     features : pair of str
         In a MuData, ``"modality:name"`` chooses among features of the same name.
-    marginals : pair of str or Marginal
-        NB, ZINB, GA, ZIGA, Beta, ZIBeta, OIBeta or ZOIBeta, in any letter case.
+    marginals : str, Marginal or a pair, optional
+        PLN, PG, NB, GA, Beta or OIBeta, or one with dropout: ZIPLN, ZIPG, ZINB, ZIGA, ZIBeta or
+        ZOIBeta. None is PLN, under which rho is the correlation of expression behind two counts.
     cells : table, optional
         Covariates, when they are not in `data`.
     layer : str or pair, optional
@@ -62,10 +65,14 @@ class CopulaModel(ModelBuilder[CopulaFit]):
     correlation : str
         A formula, such as ``"~ Group + (Group | donor)"`` or ``"~ bs(pseudotime, df=5)"``.
     mean : str or pair, optional
-        None follows `correlation`, or a shift in means would pass for one in correlation.
+        None follows `correlation`, with a spline for each number along which the feature's mean
+        bends, or a shift in means would pass for correlation. The published priors get no spline.
     dropout : str or pair
-    depth, offset : str or pair, optional
-        Columns that shift the mean's predictor: the log of a depth, or an offset as it is.
+    depth : str, None or a pair
+        A column of sequencing depths. For counts with no `offset`, ``"auto"`` takes a usual column
+        such as ``total_counts``, else the cells' sums over at least 100 features, else none.
+    offset : str or pair, optional
+        A column that is added to the mean's predictor as it is.
     priors : Priors
 
     Attributes
@@ -94,13 +101,13 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         self,
         data: Data,
         features: Sequence[str],
-        marginals: Pair[str | Marginal],
+        marginals: Pair[str | Marginal | None] = None,
         cells: Table | None = None,
         layer: Pair[str | None] = None,
         correlation: str = "~ 1",
         mean: Pair[str | None] = None,
         dropout: Pair[str] = "~ 1",
-        depth: Pair[str | None] = None,
+        depth: Pair[str | None] = AUTO,
         offset: Pair[str | None] = None,
         priors: Priors = Priors(),  # noqa: B008 (frozen)
     ) -> None:
@@ -108,10 +115,44 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         if not isinstance(priors, Priors):
             raise InputError(f"priors must be a scdeco_pymc.Priors, not {type(priors).__name__}.")
         self.priors = priors
-        means = [correlation if formula is None else formula for formula in pair(mean, "mean")]
-        dropouts = list(pair(dropout, "dropout"))
+        means, dropouts = list(pair(mean, "mean")), list(pair(dropout, "dropout"))
         depths = [column_name(column, "depth") for column in pair(depth, "depth")]
         offsets = [column_name(column, "offset") for column in pair(offset, "offset")]
+        used = [correlation, *filter(None, means)]
+        used += [dropouts[k] for k in (0, 1) if self.marginals[k].shares]
+        columns = [column for formula in used for column in formula_columns(formula)]
+
+        layers = pair(layer, "layer")
+        datasets = {name: Dataset.of(data, cells, name, "data") for name in dict.fromkeys(layers)}
+        dataset = datasets[layers[0]]
+        sources = [datasets[layers[k]].locate([self.features[k]])[0] for k in (0, 1)]
+        ids = common_cells(sources)
+        self.values = pd.concat(
+            [measured(sources[k], [self.features[k]], ids, self.marginals[k]) for k in (0, 1)],
+            axis=1,
+        )
+        finder = DepthFinder(dataset, columns)
+        for k in (0, 1):
+            if depths[k] == AUTO and offsets[k]:  # which stands for the depth
+                depths[k] = None
+            depths[k] = finder.column(depths[k], sources[k], self.features[k], self.marginals[k])
+        self.cells = dataset.covariates([*columns, *filter(None, depths + offsets)], ids)
+        empty, note = empty_cells(self.cells)
+        if note:
+            warnings.warn(note, stacklevel=2)
+            self.values, self.cells = self.values[~empty], self.cells[~empty]
+
+        table = dataset.covariates_name
+        design = cache(partial(Design.from_formula, table=self.cells, name=table))
+        design(correlation)
+        y = self.values.to_numpy().T
+        shifts = [
+            mean_offset(self.cells, depths[k], offsets[k], self.marginals[k], table) for k in (0, 1)
+        ]
+        for k in (k for k in (0, 1) if means[k] is None):
+            means[k] = correlation
+            if priors != Priors.published():
+                means[k] = mean_formula(correlation, self.cells, y[k], self.marginals[k], shifts[k])
         self._options: dict[str, Any] = {
             "correlation": correlation,
             "mean": means,
@@ -119,41 +160,22 @@ class CopulaModel(ModelBuilder[CopulaFit]):
             "depth": depths,
             "offset": offsets,
         }
-        formulas = [
-            {"mu": means[k]} | dict.fromkeys(self.marginals[k].shares, dropouts[k]) for k in (0, 1)
-        ]
-        used = dict.fromkeys([correlation, *formulas[0].values(), *formulas[1].values()])
-        columns = [column for formula in used for column in formula_columns(formula)]
-
-        layers = pair(layer, "layer")
-        datasets = {name: Dataset(data, cells, name, "data") for name in dict.fromkeys(layers)}
-        sources = [datasets[layers[k]].locate([self.features[k]])[0] for k in (0, 1)]
-        ids = common_cells(sources)
-        self.values = pd.concat(
-            [measured(sources[k], [self.features[k]], ids, self.marginals[k]) for k in (0, 1)],
-            axis=1,
-        )
-        self.cells = datasets[layers[0]].covariates(
-            [*columns, *filter(None, depths + offsets)], ids
-        )
-
-        table = "data" if cells is None else "cells"
-        designs = {formula: Design.from_formula(formula, self.cells, table) for formula in used}
         self.margins = tuple(
             Margin.of(
                 k + 1,
                 self.features[k],
                 self.marginals[k],
-                self.values.iloc[:, k].to_numpy(),
-                {parameter: designs[formula] for parameter, formula in formulas[k].items()},
-                mean_offset(self.cells, depths[k], offsets[k], self.marginals[k], table),
+                y[k],
+                {"mu": design(means[k])}
+                | {share: design(dropouts[k]) for share in self.marginals[k].shares},
+                shifts[k],
                 priors,
             )
             for k in (0, 1)
         )
         self.correlation = Predictor(
             "tau",
-            designs[correlation],
+            design(correlation),
             CORRELATION,
             centre=0.0,
             sd=priors.correlation_sd,
@@ -170,35 +192,77 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         return [*shares, *(margin.predictors["mu"] for margin in self.margins), self.correlation]
 
     def describe(self) -> dict[str, str]:
-        """The model in words, by label, for reports."""
+        """The model in words, by label, for reports.
+
+        Returns
+        -------
+        dict
+        """
         lines = {"Cells": f"{len(self.values):,}"}
         for k, margin in enumerate(self.margins):
             parts = [margin.marginal.name]
             for name, predictor in margin.predictors.items():
                 parts.append(f"{'mean' if name == 'mu' else name} {predictor.design.formula}")
-            parts += [f"{n} {c}" for n in ("depth", "offset") if (c := self._options[n][k])]
+            shifts = [f"{n} {c}" for n in ("depth", "offset") if (c := self._options[n][k])]
+            parts += shifts or ["no depth"] * is_count(margin.marginal)
             lines[f"Feature {margin.number}"] = f"{margin.feature}: {'; '.join(parts)}"
-        named = {Priors(): "weakly informative", Priors.published(): "as published"}
-        priors = named.get(self.priors, repr(self.priors))
-        return lines | {"Correlation": self.correlation.design.formula, "Priors": priors}
+        return lines | {"Correlation": self.correlation.design.formula, "Priors": str(self.priors)}
 
     def coefficients(self, predictor: Predictor) -> TensorVariable:
-        """Hook: make the variable ``predictor.name``, with the dimension ``predictor.dim``."""
+        """Hook: make the variable ``predictor.name``, with the dimension ``predictor.dim``.
+
+        Parameters
+        ----------
+        predictor : Predictor
+
+        Returns
+        -------
+        TensorVariable
+        """
         return normal_coefficients(predictor)
 
     def group_effects(self, predictor: Predictor, term: GroupTerm) -> TensorVariable:
-        """Hook: make the variable ``predictor.effect_name(term)``, with an entry for each level."""
+        """Hook: make the variable ``predictor.effect_name(term)``, with an entry for each level.
+
+        Parameters
+        ----------
+        predictor : Predictor
+        term : GroupTerm
+
+        Returns
+        -------
+        TensorVariable
+        """
         return normal_effects(predictor, term)
 
     def alpha(self, margin: Margin) -> TensorVariable:
-        """Hook: make the variable ``margin.alpha``."""
+        """Hook: make the variable ``margin.alpha``.
+
+        Parameters
+        ----------
+        margin : Margin
+
+        Returns
+        -------
+        TensorVariable
+        """
         if self.priors.log_alpha_sd is None:
             return pm.Gamma(margin.alpha, margin.marginal.vague_prior, margin.marginal.vague_prior)
         centre = np.log(self.priors.alpha_centre or margin.typical_alpha)
         return pm.LogNormal(margin.alpha, centre, self.priors.log_alpha_sd)
 
     def linear_predictor(self, predictor: Predictor) -> TensorVariable:
-        """Hook: the predictor of each cell, on the link scale. Results are computed with it too."""
+        """Hook: the predictor of each cell, on the link scale. Results are computed with it too.
+
+        Parameters
+        ----------
+        predictor : Predictor
+
+        Returns
+        -------
+        TensorVariable
+            A vector, or a scalar that all cells share.
+        """
         design = predictor.design
         pm.modelcontext(None).add_coord(predictor.dim, design.terms)
         coefficients = self.coefficients(predictor) if design.terms else pt.zeros(0)
@@ -206,13 +270,28 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         return predictor.combine(coefficients, effects)
 
     def likelihood(self, observed: np.ndarray, **parameters: Any) -> TensorVariable:
-        """Hook: make the observed variable ``y``, from the keywords of `GaussianCopula`."""
+        """Hook: make the observed variable ``y``, from the keywords of `GaussianCopula`.
+
+        Parameters
+        ----------
+        observed : ndarray of shape (cells, 2)
+        **parameters
+
+        Returns
+        -------
+        TensorVariable
+        """
         return GaussianCopula(
             "y", self.marginals, **parameters, observed=observed, dims=("cell", "feature")
         )
 
     def build(self) -> pm.Model:
-        """Build the PyMC model. Its observed variable ``y`` has dims ``(cell, feature)``."""
+        """Build the PyMC model. Its observed variable ``y`` has dims ``(cell, feature)``.
+
+        Returns
+        -------
+        pymc.Model
+        """
         values = self.values.to_numpy(copy=True)
         inputs = np.column_stack([values, *(predictor.inputs() for predictor in self.predictors)])
         repeats = len(distinct_rows(inputs)[0]) < 0.7 * len(values)
@@ -233,7 +312,18 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         return model
 
     def start(self, model: pm.Model) -> dict[str, np.ndarray]:
-        """Start each predictor flat, at the data's rough level."""
+        """Start each predictor flat, at the data's rough level.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From `build`.
+
+        Returns
+        -------
+        dict
+            Values of free variables, by name.
+        """
         values = {margin.alpha: np.array(margin.typical_alpha) for margin in self.margins}
         for predictor in self.predictors:
             values |= predictor.start()
@@ -243,6 +333,15 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         """scDECO's own scheme: one margin at a time, then the correlation.
 
         Return it from `moves` in a subclass, or pass it to `omics_pymc.AdaptiveMetropolis`.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From `build`.
+
+        Returns
+        -------
+        list of Block
         """
         parts = [(m.alpha, *(p.name for p in m.predictors.values())) for m in self.margins]
         names = [rv.name for rv in model.free_RVs]
@@ -250,18 +349,38 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         return [Block(block) for block in blocks if block]
 
     def default_sampler(self) -> str:
-        """Metropolis while the posterior is close to normal, and otherwise NUTS."""
+        """Metropolis while the posterior is close to normal, and otherwise NUTS.
+
+        Returns
+        -------
+        str
+        """
         designs = [predictor.design for predictor in self.predictors]
         size = 2 + sum(len(design.terms) for design in designs)
         grouped = any(design.groups for design in designs)
         return "nuts" if grouped or size > _MOST_FOR_METROPOLIS else "metropolis"
 
     def result(self, idata: xr.DataTree, run: Run) -> CopulaFit:
-        """Wrap draws in a `CopulaFit`."""
+        """Wrap draws in a `CopulaFit`.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree
+        run : Run
+
+        Returns
+        -------
+        CopulaFit
+        """
         return CopulaFit(self, idata, run)
 
     def arguments(self) -> dict[str, object]:
-        """The checked columns and the options, from which the same model can be made."""
+        """The checked columns and the options, from which the same model can be made.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "data": self.values,
             "features": self.features,

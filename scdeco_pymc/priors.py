@@ -7,6 +7,25 @@ from typing import Self
 
 from omics_pymc.errors import InputError
 
+_WORDS = {
+    "mean_sd": "the spread of the mean's coefficients",
+    "dropout_sd": "the spread of the dropout's coefficients",
+    "correlation_sd": "the spread of the correlation's coefficients",
+    "mean_centre": "the centre of the mean's intercept",
+    "dropout_centre": "the centre of the dropout's intercept",
+    "alpha_centre": "the median of alpha",
+    "log_alpha_sd": "the spread of log alpha",
+    "group_sd": "the scale of group effects in the margins",
+    "correlation_group_sd": "the scale of group effects in the correlation",
+    "standardise": "the standardising of covariates",
+}
+
+
+def _spelt(value: float | None) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "not set" if value is None else f"{value:g}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Priors:
@@ -63,11 +82,24 @@ class Priors:
                 kind = "finite" if signed else "positive"
                 raise InputError(f"Priors.{field.name} is {value!r}. Give a {kind} number.")
 
+    def __str__(self) -> str:
+        """In words, for reports."""
+        published = not self.standardise and self.log_alpha_sd is None
+        base = self.published() if published else Priors()
+        changed = {name: value for name, value in vars(self).items() if value != vars(base)[name]}
+        changes = [f"{_WORDS[name]} is {_spelt(value)}" for name, value in changed.items()]
+        kind = "as published" if published else "weakly informative"
+        return f"{kind}, but {', and '.join(changes)}" if changes else kind
+
     @classmethod
     def published(cls) -> Self:
         """The priors of R's scDECO: ``N(0, 100**2)`` on coefficients, and a vague gamma on alpha.
 
         They leave eta adrift when the data show no dropout.
+
+        Returns
+        -------
+        Priors
         """
         return cls(
             mean_sd=100.0,

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_bool_dtype
+from scipy import sparse
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas.parsing import formula_columns as formula_columns
 from omics_pymc.io.cells import read_cells
 from omics_pymc.io.files import is_annotated, read_annotated
 from omics_pymc.io.tables import Table, align, numbers, read_table, refuse, require_columns
@@ -18,6 +19,8 @@ from scdeco_pymc.marginals.links import LOG
 
 #: A table, an AnnData, a MuData, or a list of them.
 type Data = Any
+
+_CHECKED = 100_000  # values at a time
 
 
 class Dataset:
@@ -39,6 +42,7 @@ class Dataset:
             raise InputError(f"{name} is an empty list. Give a table, an AnnData or a MuData.")
         joined = len(parts) > 1 or cells is not None
         self.name = name
+        self.covariates_name = name if cells is None else "cells"
         self.measurements: list[Source] = []
         self.annotations: list[Source] = []
         if cells is not None:
@@ -48,6 +52,11 @@ class Dataset:
             self._add(part, f"{name}[{number}]" if len(parts) > 1 else name, layer, joined)
         if layer is not None and not any(isinstance(s, MatrixSource) for s in self.measurements):
             raise InputError(f"layer is {layer!r}, but {name} is a table and has no layers.")
+
+    @classmethod
+    def of(cls, data: Data, cells: Table | None, layer: str | None, name: str) -> "Dataset":
+        """Open the data, unless they are open already."""
+        return data if isinstance(data, cls) else cls(data, cells, layer, name)
 
     def _add(self, part: Any, name: str, layer: str | None, joined: bool) -> None:
         if is_annotated(part):
@@ -65,6 +74,25 @@ class Dataset:
             inner = f"{name}[{modality!r}]"
             self.measurements.append(MatrixSource.of(annotated, layer, inner, modality))
             self.annotations.append(TableSource.of(annotated.obs, f"{inner}.obs", modality))
+
+    def derive(self, column: str, values: pd.Series) -> str:
+        """Add a covariate that was computed from the data, and return its name."""
+        if not any(source.name == column for source in self.annotations):
+            self.annotations.append(TableSource.of(values.to_frame(column), column))
+        return column
+
+    def marked(self, column: str) -> list[str]:
+        """The features that are true in a column of ``var``, in whichever matrices have it."""
+        matrices = [source for source in self.measurements if isinstance(source, MatrixSource)]
+        masks = [(s, s.var[column]) for s in matrices if column in s.var]
+        if not masks or not all(is_bool_dtype(mask) for _, mask in masks):
+            raise InputError(f"{self.name} has no column {column!r} of true and false in its var.")
+        prefix = len(self.measurements) > 1
+        return [
+            f"{source.modality}:{name}" if prefix and source.modality else name
+            for source, mask in masks
+            for name in source.columns[mask.to_numpy(bool, na_value=False)]
+        ]
 
     def locate(self, features: Sequence[str]) -> list[Source]:
         """The one source that holds each feature."""
@@ -93,7 +121,7 @@ class Dataset:
                 self._refuse_unknown(column, self.annotations + tables)
             holders = holders or self.locate([column])
             # Another modality's annotations may cover other cells.
-            holders = [s for s in holders if cells.isin(s.cells).all()] or holders
+            holders = [s for s in holders if s.covers(cells)] or holders
             first, *others = (align(s.take([column]), cells, s.name, self.name) for s in holders)
             for source, other in zip(holders[1:], others, strict=True):
                 if not _agree(first[column], other[column]):
@@ -149,6 +177,27 @@ def measured(
     if (impossible := ~marginal.supports(values)).any():
         _refuse_impossible(table, impossible, source.name, marginal)
     return table
+
+
+def measured_sparse(
+    source: Source, features: Sequence[str], cells: pd.Index, marginal: Marginal
+) -> sparse.csr_array:
+    """What `measured` gives, as a sparse array (feature, cell) that was never dense."""
+    blocks = [sparse.csr_array(block) for block in source.row_blocks(features)]
+    values = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+    del blocks
+    if not source.cells.equals(cells):
+        values = values[source.cells.get_indexer(cells)]
+    values = values.T.tocsr()
+    values.sum_duplicates()
+    faulty = (np.diff(values.indptr) < len(cells)) & ~marginal.supports(np.float64(0))
+    for start in range(0, values.nnz, _CHECKED):
+        with np.errstate(invalid="ignore"):
+            entries = np.flatnonzero(~marginal.supports(values.data[start : start + _CHECKED]))
+        faulty[np.searchsorted(values.indptr, start + entries, side="right") - 1] = True
+    if faulty.any():  # a few of those columns show what is wrong
+        measured(source, [features[k] for k in np.flatnonzero(faulty)[:5]], cells, marginal)
+    return values
 
 
 def _refuse_impossible(

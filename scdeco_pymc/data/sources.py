@@ -1,7 +1,7 @@
 """Where columns come from: tables, and the matrices and annotations of AnnData and MuData."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.io.tables import labels
+from omics_pymc.io.tables import labels, numbers
 
 _BLOCK = 20_000_000  # entries of a backed or sparse matrix that are read at a time
 
@@ -39,9 +39,22 @@ class Source(ABC):
             )
         return np.append(np.flatnonzero(~repeated), -1)[self.columns[~repeated].get_indexer(wanted)]
 
+    def covers(self, cells: pd.Index) -> bool:
+        """Whether it has a row for each of these cells."""
+        return self.cells.equals(cells) or bool((self.cells.get_indexer(cells) >= 0).all())
+
     @abstractmethod
     def take(self, names: Sequence[str]) -> pd.DataFrame:
         """These columns, under the names that were asked for."""
+
+    @abstractmethod
+    def row_blocks(self, names: Sequence[str]) -> Iterator[Any]:
+        """These columns as numbers, a few cells at a time, in dense or sparse arrays."""
+
+    def sums(self, names: Sequence[str]) -> np.ndarray:
+        """Each cell's total over these columns."""
+        totals = [np.ravel(block.sum(axis=1, dtype=float)) for block in self.row_blocks(names)]
+        return np.concatenate(totals)
 
     def remedy_for_fractions(self, names: Sequence[str]) -> str:
         """What to do about values that should have been counts."""
@@ -63,6 +76,13 @@ class TableSource(Source):
         taken = self.table.iloc[:, self.positions(names)]
         return taken.set_axis(self.cells).set_axis(list(names), axis=1)
 
+    def row_blocks(self, names: Sequence[str]) -> Iterator[np.ndarray]:
+        table, step = self.take(names), max(1, _BLOCK // max(1, len(names)))
+        plain = all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in table.dtypes)
+        for start in range(0, len(table), step):
+            rows = table.iloc[start : start + step]
+            yield (rows if plain else numbers(rows, self.name, negative=True)).to_numpy()
+
 
 @dataclass(frozen=True, eq=False)
 class MatrixSource(Source):
@@ -78,18 +98,46 @@ class MatrixSource(Source):
         cells = cell_ids(annotated.obs_names, name)
         return cls(name, cells, labels(holder.var_names), modality, annotated, layer)
 
+    @property
+    def obs(self) -> TableSource:
+        """The annotations of the cells."""
+        table = self.annotated.obs
+        return TableSource(f"{self.name}.obs", self.cells, labels(table.columns), "", table)
+
+    @property
+    def var(self) -> pd.DataFrame:
+        """The annotations of the features."""
+        return (self.annotated.raw if _is_raw(self.annotated, self.layer) else self.annotated).var
+
     def take(self, names: Sequence[str]) -> pd.DataFrame:
+        blocks = [b.toarray() if sparse.issparse(b) else b for b in self.row_blocks(names)]
+        return pd.DataFrame(np.vstack(blocks), index=self.cells, columns=list(names), copy=False)
+
+    def row_blocks(self, names: Sequence[str]) -> Iterator[Any]:
+        matrix = self._matrix()
+        ordered, back = np.unique(self.positions(names), return_inverse=True)  # as HDF5 wants
+        layout = getattr(matrix, "format", None)
+        if layout == "csc":
+            yield matrix[:, ordered][:, back]
+            return
+        width = matrix.shape[1] if layout else len(names)  # the entries of a row that are read
+        width = matrix.nnz // max(1, matrix.shape[0]) if sparse.issparse(matrix) else width
+        step = max(1, _BLOCK // max(1, width))
+        for rows in (slice(start, start + step) for start in range(0, matrix.shape[0], step)):
+            if layout:
+                yield sparse.csr_array(matrix[rows])[:, ordered[back]]
+            else:
+                yield np.asarray(matrix[rows, ordered])[:, back]
+
+    def _matrix(self) -> Any:
         if self.layer not in (layers := _layers(self.annotated)):
             lacks = "no X" if self.layer is None else f"no layer {self.layer!r}"
             raise InputError(
                 f"{self.name} has {lacks}. Set layer= to one of: {', '.join(map(repr, layers))}."
             )
         if _is_raw(self.annotated, self.layer):
-            matrix = self.annotated.raw.X
-        else:
-            matrix = self.annotated.X if self.layer is None else self.annotated.layers[self.layer]
-        values = _dense_columns(matrix, self.positions(names))
-        return pd.DataFrame(values, index=self.cells, columns=list(names), copy=False)
+            return self.annotated.raw.X
+        return self.annotated.X if self.layer is None else self.annotated.layers[self.layer]
 
     def remedy_for_fractions(self, names: Sequence[str]) -> str:
         for layer in _layers(self.annotated):
@@ -122,17 +170,3 @@ def _layers(annotated: Any) -> list[str | None]:
     has_x = annotated.isbacked or annotated.X is not None
     named = [*annotated.layers, *["raw"] * (annotated.raw is not None)]
     return list(dict.fromkeys([None] * has_x + named))
-
-
-def _dense_columns(matrix: Any, positions: np.ndarray) -> np.ndarray:
-    """Read some columns of any kind of matrix, without making the others dense."""
-    rows, width = matrix.shape
-    ordered, back = np.unique(positions, return_inverse=True)  # HDF5 wants them increasing
-    if getattr(matrix, "format", None) == "csr" and not sparse.issparse(matrix):
-        step = max(1, _BLOCK // width)  # on disk by rows, where a column needs every row
-        blocks = (matrix[start : start + step][:, ordered] for start in range(0, rows, step))
-        chosen = sparse.vstack(list(blocks))
-    else:
-        chosen = matrix[:, ordered]
-    dense = chosen.toarray() if sparse.issparse(chosen) else np.asarray(chosen)
-    return dense[:, back]

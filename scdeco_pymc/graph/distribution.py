@@ -8,16 +8,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import _support_point
 from pymc.distributions.shape_utils import convert_shape, convert_size, find_size, rv_size_is_none
-from pymc.logprob.abstract import _logprob
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
-from scipy import special
 
+from omics_pymc.backend.distributions import register_logp, register_support_point
 from omics_pymc.errors import InputError, listing
+from scdeco_pymc.graph.likelihood import Observed, joint_logp
 from scdeco_pymc.graph.patterns import without_repeats
-from scdeco_pymc.kernels import ops
 from scdeco_pymc.marginals.base import Marginal
 from scdeco_pymc.marginals.families import as_marginals
 
@@ -62,7 +60,7 @@ def draw(
     first, noise = rng.standard_normal((2, *shape))
     latents = (first, rho * first + np.sqrt(1 - np.square(rho)) * noise)
     columns = [
-        marginal.draw(special.ndtr(z), **given)
+        marginal.from_latent(z, rng, **given)
         for marginal, z, given in zip(marginals, latents, parameters, strict=True)
     ]
     return np.stack(columns, axis=-1)
@@ -71,9 +69,10 @@ def draw(
 class GaussianCopula(pm.Distribution):
     """Two features with any marginals, joined by a Gaussian copula (Ma, Davis & Ho 2023).
 
-    The likelihood is exact, with no latent variables: a count or a dropout is an interval of the
-    latent normal, and a continuous value is a point. Use it for observed data. It takes a name,
-    and then the arguments of `dist`.
+    The likelihood is exact, with no latent variables: an `NB` count or a dropout is an interval of
+    the latent normal, a continuous value is a point, and the expression behind a `PLN` or `PG`
+    count is integrated out. Use it for observed data. It takes a name, and then the arguments of
+    `dist`.
 
     Examples
     --------
@@ -109,8 +108,14 @@ class GaussianCopula(pm.Distribution):
             The correlation of the latent normals.
         dropout : tensor_like of shape (..., 2), or a tuple, optional
             Probabilities, read only for zero-inflated margins.
+        shape, size, rng, return_next_rng
+            As for any PyMC distribution.
         **extras
             As `dropout`, for parameters of particular families, such as ZOIBeta's ``saturation``.
+
+        Returns
+        -------
+        TensorVariable
         """
         families = as_marginals(marginals)
         given = {"mu": mu, "alpha": alpha, "dropout": dropout, "rho": rho} | extras
@@ -148,7 +153,7 @@ def _of_margin(value: Any, margin: int, name: str) -> TensorVariable:
     return pt.specify_shape(tensor, (*[None] * (tensor.ndim - 1), 2))[..., margin]
 
 
-@_logprob.register(GaussianCopulaRV)
+@register_logp(GaussianCopulaRV)
 def _logp(
     op: GaussianCopulaRV, values: Sequence[Any], rng: Any, size: Any, *parameters: Any, **_: Any
 ) -> TensorVariable:
@@ -177,20 +182,20 @@ def _cell_logp(
 ) -> TensorVariable:
     parameters = [p.squeeze() if all(p.type.broadcastable) else p for p in parameters]
     rho = parameters[-1]
-    columns, possible, valid = [], [], [pt.abs(rho) < 1]
+    features, possible, valid = [], [], [pt.abs(rho) < 1]
     for marginal, y, given in zip(op.marginals, (y1, y2), op.by_margin(parameters), strict=True):
-        columns += marginal.columns(y, **given)
+        features.append(Observed(marginal, y, given))
         possible.append(marginal.supports(y))
         for name, link in marginal.links.items():
             valid.append((given[name] >= link.range[0]) & (given[name] <= link.range[1]))
-    logp = ops.CopulaLogp()(*columns, ops.vector(rho))
+    logp = joint_logp(features, rho)
     # Past the range of floats the kernels give NaN, which a sampler should see as impossible.
     logp = pt.switch(possible[0] & possible[1] & ~pt.isnan(logp), logp, -np.inf)
     message = "mu and alpha > 0, probabilities in [0, 1], -1 < rho < 1"
     return check_parameters(logp, *valid, msg=message)
 
 
-@_support_point.register(GaussianCopulaRV)
+@register_support_point(GaussianCopulaRV)
 def _typical_value(
     op: GaussianCopulaRV, variable: TensorVariable, rng: Any, size: Any, *parameters: Any
 ) -> TensorVariable:

@@ -52,7 +52,21 @@ class Margin:
         offset: np.ndarray | None,
         priors: Priors,
     ) -> "Margin":
-        """Set up the predictors of the values `y`, given a design for each parameter."""
+        """Set up the predictors of the values `y`, given a design for each parameter.
+
+        Parameters
+        ----------
+        number, feature, marginal
+            As the attributes.
+        y : ndarray
+        designs : dict of Design
+        offset : ndarray or None
+        priors : Priors
+
+        Returns
+        -------
+        Margin
+        """
         if np.ptp(y) == 0:
             raise InputError(
                 f"The feature {feature!r} is {y[0]:g} in every cell, so it has no correlation to "

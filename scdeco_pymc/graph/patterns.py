@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant
+from pytensor.graph import Constant
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from omics_pymc.backend.lookups import as_lookup
 
 
 def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,21 +22,11 @@ def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(rows, return_index=True)[1], rows
 
 
-def _lookup(x: TensorVariable) -> tuple[TensorVariable, np.ndarray] | None:
-    """Take ``per_pattern[rows]`` apart, if that is what `x` is."""
-    if x.owner is None or not isinstance(x.owner.op, AdvancedSubtensor) or x.ndim != 1:
-        return None
-    source, rows, *others = x.owner.inputs
-    if others or source.ndim != 1 or not isinstance(rows, Constant) or rows.dtype == "bool":
-        return None
-    return source, rows.data
-
-
 def per_pattern(
     function: Callable[[TensorVariable], TensorVariable], x: TensorVariable
 ) -> TensorVariable:
     """Apply an elementwise function, keeping the form ``per_pattern[rows]`` if `x` has it."""
-    found = _lookup(x)
+    found = as_lookup(x)
     return function(found[0])[found[1]] if found else function(x)
 
 
@@ -43,7 +34,7 @@ def without_repeats(
     value: TensorVariable, parameters: Sequence[TensorVariable]
 ) -> tuple[TensorVariable, list[TensorVariable], np.ndarray] | None:
     """The distinct cells' values and parameters, and which of them each cell is; else None."""
-    varying = {p: _lookup(p) for p in parameters if not all(p.type.broadcastable)}
+    varying = {p: as_lookup(p) for p in parameters if not all(p.type.broadcastable)}
     lookups = {p: found for p, found in varying.items() if found}
     if not isinstance(value, Constant) or value.ndim != 2 or len(lookups) < len(varying):
         return None

@@ -69,27 +69,64 @@ class Predictor:
         return matrix
 
     def constant(self, value: float) -> np.ndarray:
-        """The coefficients that come nearest to giving every cell `value`."""
+        """The coefficients that come nearest to giving every cell `value`.
+
+        Parameters
+        ----------
+        value : float
+
+        Returns
+        -------
+        ndarray
+        """
         matrix = self.design.matrix
         if self.design.has_intercept:
             return value * np.eye(matrix.shape[1])[0]
         return np.linalg.lstsq(matrix, np.full(len(matrix), value))[0]
 
     def start(self) -> dict[str, np.ndarray]:
-        """Initial coefficients, under both names that they may be sampled by."""
+        """Initial coefficients, under both names that they may be sampled by.
+
+        Returns
+        -------
+        dict
+        """
         own = self.constant(self.level)
         return {self.name: own, f"{self.name}_scaled": np.linalg.solve(self.scaling, own)}
 
     def effect_name(self, term: GroupTerm) -> str:
-        """The name of a group term's effects in the posterior, such as ``"tau_1|donor"``."""
+        """The name of a group term's effects in the posterior, such as ``"tau_1|donor"``.
+
+        Parameters
+        ----------
+        term : GroupTerm
+
+        Returns
+        -------
+        str
+        """
         return f"{self.name}_{term.key}"
 
     def at(self, design: Design) -> Self:
-        """The same predictor for other rows."""
+        """The same predictor for other rows.
+
+        Parameters
+        ----------
+        design : Design
+
+        Returns
+        -------
+        Predictor
+        """
         return replace(self, new_design=design, offset=None, repeats=False)
 
     def inputs(self) -> np.ndarray:
-        """Everything about a cell that the predictor reads, as columns."""
+        """Everything about a cell that the predictor reads, as columns.
+
+        Returns
+        -------
+        ndarray
+        """
         grouped = [part for term in self.design.groups for part in (term.index, term.values)]
         offset = [] if self.offset is None else [self.offset]
         return np.column_stack([self.design.matrix, *grouped, *offset])
@@ -97,7 +134,18 @@ class Predictor:
     def combine(
         self, coefficients: TensorVariable, effects: Sequence[TensorVariable]
     ) -> TensorVariable:
-        """The predictor of each cell, or a scalar if it is the same for all."""
+        """The predictor of each cell, or a scalar if it is the same for all.
+
+        Parameters
+        ----------
+        coefficients : TensorVariable
+        effects : sequence of TensorVariable
+            One for each group term.
+
+        Returns
+        -------
+        TensorVariable
+        """
         design = self.new_design or self.design
         groups = design.groups
         if design.terms in ((), ("Intercept",)):

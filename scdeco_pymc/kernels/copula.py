@@ -20,7 +20,7 @@ _POINT_WIDTH = 1e-4  # in conditional standard deviations; the error is its squa
 
 
 @kernel
-def _given_point(z: np.ndarray, low: np.ndarray, high: np.ndarray, rho: np.ndarray) -> np.ndarray:
+def given_point(z: np.ndarray, low: np.ndarray, high: np.ndarray, rho: np.ndarray) -> np.ndarray:
     """The log mean density of an interval given the other latent, `z`.
 
     The rows are the value and its derivatives by `z`, `low`, `high` and `rho`.
@@ -65,7 +65,7 @@ def _one_point(cells: np.ndarray) -> np.ndarray:
     z, result = np.empty(n), np.empty((6, n))
     for i in range(n):
         z[i] = 0.5 * (cells[0, i] + cells[1, i])
-    given, alone = _given_point(z, cells[2], cells[3], cells[4]), mean_density(cells[2], cells[3])
+    given, alone = given_point(z, cells[2], cells[3], cells[4]), mean_density(cells[2], cells[3])
     for i in range(n):
         result[0, i] = given[0, i] - alone[0, i]
         result[1, i] = result[2, i] = 0.5 * given[1, i]
@@ -97,7 +97,7 @@ def _rectangles(cells: np.ndarray, gradient: bool) -> np.ndarray:
     for bound in range(4 * gradient):
         side, sign = bound // 2, 2.0 * (bound % 2) - 1.0
         z, low, high = cells[bound], cells[2 - 2 * side], cells[3 - 2 * side]
-        given = _given_point(z, low, high, cells[4])
+        given = given_point(z, low, high, cells[4])
         for i in range(n):
             gain = given[0, i] + log_width[1 - side, i] - log_mass[1 - side, i] - value[i]
             edge = sign * edge_weight(z[i], log_mass[side, i] - gain)

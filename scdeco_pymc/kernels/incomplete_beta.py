@@ -19,6 +19,8 @@ _CHUNK = 512  # cells at a time, so that the working arrays stay in cache
 _LANES = 32  # fractions that advance together until all have converged
 _TOLERANCE = 1e-10
 _MOST_TERMS = 1_000_000
+#: The gamma is the beta's limit as its second shape grows.
+GAMMA_LIMIT = 1e40
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 _STIRLING_SLOPE = tuple((2 * k + 1) * c for k, c in enumerate(_STIRLING))

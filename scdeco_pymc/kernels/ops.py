@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.kernels.op import KernelOp
-from scdeco_pymc.kernels import copula, elementary, incomplete_beta
+from scdeco_pymc.kernels import copula, elementary, incomplete_beta, mixture
 
 
 class Elementwise(KernelOp):
@@ -33,6 +34,20 @@ class CopulaLogp(KernelOp):
     differentiable = (0, 1, 2, 3, 6, 7, 8, 9, 12)
 
 
+class TwoCountsLogp(KernelOp):
+    """The same for two Poisson counts of expression: see `kernels.mixture.counts_logp`."""
+
+    kernel = staticmethod(mixture.counts_logp)
+    differentiable = (1, 2, 4, 5, 6)
+
+
+class CountAndIntervalLogp(KernelOp):
+    """The same for one such count: see `kernels.mixture.count_and_interval_logp`."""
+
+    kernel = staticmethod(mixture.count_and_interval_logp)
+    differentiable = (1, 2, 3, 4, 5, 6, 9)
+
+
 def vector(value: Any) -> TensorVariable:
     """A scalar or vector as a vector of floats."""
     return pt.atleast_1d(pt.as_tensor(value).astype("float64"))
@@ -56,6 +71,12 @@ def log(x: Any) -> TensorVariable:
 def logistic(x: Any) -> TensorVariable:
     """``1 / (1 + exp(-x))``."""
     return _elementwise(x, elementary.LOGISTIC, pt.sigmoid)
+
+
+def log_sum(x: TensorVariable, y: TensorVariable) -> TensorVariable:
+    """``log(exp(x) + exp(y))``."""
+    larger = disconnected_grad(pt.maximum(x, y))
+    return larger + log(exp(x - larger) + exp(y - larger))
 
 
 def beta_tails(

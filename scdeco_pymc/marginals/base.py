@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from scipy import special
 
 from scdeco_pymc.kernels import ops
 from scdeco_pymc.marginals.links import LOG, LOGIT, Link
@@ -23,7 +23,18 @@ class LogTails(NamedTuple):
 
     @classmethod
     def of(cls, dist: TensorVariable, y: TensorVariable) -> Self:
-        """Take the three from a PyMC distribution, such as ``pm.LogNormal.dist(m, s)``."""
+        """Take the three from a PyMC distribution, such as ``pm.LogNormal.dist(m, s)``.
+
+        Parameters
+        ----------
+        dist, y : TensorVariable
+
+        Returns
+        -------
+        LogTails
+        """
+        import pymc as pm  # slow, and a screen has no other use for it
+
         step = 1 if dist.dtype.startswith("int") else 0
         return cls(pm.logcdf(dist, y - step), pm.logp(dist, y), pm.logccdf(dist, y))
 
@@ -89,18 +100,58 @@ class Marginal(ABC):
         """Both tails and the density at `y`, a vector; parameters are vectors or scalars.
 
         Compute each tail directly, not as the other's complement, so that outliers stay accurate.
+
+        Parameters
+        ----------
+        y, mu, alpha : TensorVariable
+        *args, **kw
+            The `extras`, by name.
+
+        Returns
+        -------
+        LogTails
         """
 
     @abstractmethod
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any, *args: Any, **kw: Any) -> np.ndarray:
-        """The smallest value whose distribution function reaches `u`; all are NumPy vectors."""
+        """The smallest value whose distribution function reaches `u`; all are NumPy vectors.
+
+        Parameters
+        ----------
+        u, mu, alpha : ndarray
+        *args, **kw
+            The `extras`, by name.
+
+        Returns
+        -------
+        ndarray
+        """
 
     def log_density(self, y: TensorVariable, mu: Any, alpha: Any, **extras: Any) -> TensorVariable:
-        """The density alone, to which `screen` fits margins. Override it if tails cost extra."""
+        """The density alone, to which `screen` fits margins. Override it if tails cost extra.
+
+        Parameters
+        ----------
+        y, mu, alpha : TensorVariable
+        **extras
+
+        Returns
+        -------
+        TensorVariable
+        """
         return self.log_tails(y, mu, alpha, **extras).at
 
     def typical_alpha(self, mean: float) -> float:
-        """A plausible `alpha` for data with this mean: the centre of its prior, and its start."""
+        """A plausible `alpha` for data with this mean: the centre of its prior, and its start.
+
+        Parameters
+        ----------
+        mean : float
+
+        Returns
+        -------
+        float
+        """
         return 3.0
 
     @property
@@ -119,25 +170,62 @@ class Marginal(ABC):
         return {"mu": self.link, "alpha": LOG} | dict.fromkeys(self.shares, LOGIT)
 
     def is_atom(self, y: Any) -> Any:
-        """Where `y`, an array or tensor, has a probability without dropout's help."""
-        found = _within(y, *self.bounds) & (y % 1 <= 0) if self.discrete else y < -math.inf
+        """Where `y`, an array or tensor, has a probability without dropout's help.
+
+        Parameters
+        ----------
+        y : ndarray or TensorVariable
+
+        Returns
+        -------
+        ndarray or TensorVariable of bool
+        """
+        found = _within(y, *self.bounds) & (np.floor(y) >= y) if self.discrete else y < -math.inf
         for atom in self.atoms:
             found = found | _equal(y, atom)
         return found
 
     def supports(self, y: Any) -> Any:
-        """Where `y`, an array or tensor, is a possible value."""
+        """Where `y`, an array or tensor, is a possible value.
+
+        Parameters
+        ----------
+        y : ndarray or TensorVariable
+
+        Returns
+        -------
+        ndarray or TensorVariable of bool
+        """
         possible = self.is_atom(y) if self.discrete else self.is_atom(y) | _within(y, *self.bounds)
         return possible | _equal(y, 0) if self.zero_inflated else possible
 
     def is_ordinary(self, y: np.ndarray) -> np.ndarray:
-        """Where `y` says something about `mu` and `alpha`."""
+        """Where `y` says something about `mu` and `alpha`.
+
+        Parameters
+        ----------
+        y : ndarray
+
+        Returns
+        -------
+        ndarray of bool
+        """
         if self.discrete:
             return np.ones(y.shape, bool)
         return ~self.is_atom(y) & ~(self.zero_inflated & (y == 0))
 
     def level(self, y: np.ndarray, offset: np.ndarray | None) -> tuple[float, float]:
-        """Rough estimates of the mean's predictor less its offset, and of the mean itself."""
+        """Rough estimates of the mean's predictor less its offset, and of the mean itself.
+
+        Parameters
+        ----------
+        y : ndarray
+        offset : ndarray or None
+
+        Returns
+        -------
+        level, mean : float
+        """
         ordinary = self.is_ordinary(y)
         if not ordinary.any():
             return 0.0, float(self.link.inverse(0.0))
@@ -146,21 +234,54 @@ class Marginal(ABC):
         return float(self.link.link(mean) - typical), float(mean)
 
     def rough_share(self, y: np.ndarray, parameter: str) -> float:
-        """A rough estimate of one of `shares`."""
+        """A rough estimate of one of `shares`.
+
+        Parameters
+        ----------
+        y : ndarray
+        parameter : str
+
+        Returns
+        -------
+        float
+        """
         cells = y == 0 if parameter == "dropout" else self.is_atom(y)
         return float(np.clip(cells.mean() / (2 if self.discrete else 1), 0.02, 0.98))
 
     def columns(self, y: TensorVariable, dropout: Any = 0.0, **base: Any) -> list[TensorVariable]:
-        """The rows of this margin's table for the copula kernel (see `kernels.latent`)."""
+        """The rows of this margin's table for the copula kernel (see `kernels.latent`).
+
+        Parameters
+        ----------
+        y, dropout : TensorVariable
+        **base
+            The other parameters.
+
+        Returns
+        -------
+        list of TensorVariable
+        """
         atom = self.is_atom(y)
         zero = _equal(y, 0) if self.zero_inflated else 0.0
         tails = self.log_tails(self._without_dropouts(y), **base)
         return [ops.vector(row) for row in (*tails, dropout, atom, zero)]
 
-    def logp(self, y: TensorVariable, dropout: Any = 0.0, **base: Any) -> TensorVariable:
-        """The log density of this margin by itself, dropout included."""
+    def logp(self, y: TensorVariable, dropout: Any = None, **base: Any) -> TensorVariable:
+        """The log density of this margin by itself, dropout included.
+
+        Parameters
+        ----------
+        y : TensorVariable
+        dropout : TensorVariable, optional
+        **base
+            The other parameters.
+
+        Returns
+        -------
+        TensorVariable
+        """
         at = self.log_density(self._without_dropouts(y), **base)
-        if not self.zero_inflated:
+        if dropout is None:
             return at
         zero = _equal(y, 0)
         natural = ops.exp(at) if self.is_atom(np.float64(0)) else 0.0
@@ -172,8 +293,35 @@ class Marginal(ABC):
             return pt.switch(_equal(y, 0), self.stand_in, y)
         return y
 
+    def from_latent(self, z: np.ndarray, rng: np.random.Generator, **parameters: Any) -> np.ndarray:
+        """Turn standard normal latents into values.
+
+        Parameters
+        ----------
+        z : ndarray
+        rng : Generator
+            For a family whose latent leaves something to chance.
+        **parameters
+
+        Returns
+        -------
+        ndarray
+        """
+        return self.draw(special.ndtr(z), **parameters)
+
     def draw(self, u: np.ndarray, dropout: Any = 0.0, **base: Any) -> np.ndarray:
-        """Turn uniform numbers into values, with dropout at the low end."""
+        """Turn uniform numbers into values, with dropout at the low end.
+
+        Parameters
+        ----------
+        u, dropout : ndarray
+        **base
+            The other parameters.
+
+        Returns
+        -------
+        ndarray
+        """
         u, dropout, *values = np.broadcast_arrays(u, dropout, *base.values())
         kept = u >= dropout
         rescaled = np.clip((u[kept] - dropout[kept]) / (1 - dropout[kept]), 1e-300, 1 - 1e-16)

@@ -1,19 +1,19 @@
 """The built-in marginals, and their names."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy import special, stats
+from scipy import special
 
 from omics_pymc.errors import InputError, listing
-from scdeco_pymc.arguments import pair
+from scdeco_pymc.arguments import Pair, pair
 from scdeco_pymc.kernels import ops
 from scdeco_pymc.kernels.quantiles import LARGEST_SUMMED, count_quantile
 from scdeco_pymc.marginals.base import LogTails, Marginal
+from scdeco_pymc.marginals.expression import PG, PLN
 from scdeco_pymc.marginals.links import LOGIT
 
 _SMALLEST = 1e-200
@@ -49,6 +49,18 @@ class NB(_BetaKernel):
         return pt.full_like(y, alpha / mu), alpha, y, 0.0
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
+        """The smallest value whose distribution function reaches `u`.
+
+        Parameters
+        ----------
+        u, mu, alpha : ndarray
+
+        Returns
+        -------
+        ndarray
+        """
+        from scipy import stats  # slow to import
+
         counts = count_quantile(u, mu, alpha)
         large = counts > LARGEST_SUMMED
         counts[large] = stats.nbinom.ppf(u[large], alpha[large], (alpha / (alpha + mu))[large])
@@ -64,6 +76,16 @@ class GA(_BetaKernel):
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
         # A draw that rounds to 0 would pass for dropout.
+        """The smallest value whose distribution function reaches `u`.
+
+        Parameters
+        ----------
+        u, mu, alpha : ndarray
+
+        Returns
+        -------
+        ndarray
+        """
         return np.maximum(special.gammaincinv(mu * alpha, u) / alpha, _SMALLEST)
 
     def typical_alpha(self, mean: float) -> float:
@@ -81,6 +103,16 @@ class Beta(_BetaKernel):
         return y / (1 - y), mu * alpha, (1 - mu) * alpha, -ops.log(y * (1 - y))
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
+        """The smallest value whose distribution function reaches `u`.
+
+        Parameters
+        ----------
+        u, mu, alpha : ndarray
+
+        Returns
+        -------
+        ndarray
+        """
         drawn = special.betaincinv(mu * alpha, (1 - mu) * alpha, u)
         return np.clip(drawn, _SMALLEST, np.nextafter(1, 0))  # 0 and 1 are not in the support
 
@@ -101,6 +133,16 @@ class OIBeta(Marginal):
     vague_prior = Beta.vague_prior
 
     def log_tails(self, y: TensorVariable, mu: Any, alpha: Any, saturation: Any) -> LogTails:
+        """Both tails and the density at `y`.
+
+        Parameters
+        ----------
+        y, mu, alpha, saturation : TensorVariable
+
+        Returns
+        -------
+        LogTails
+        """
         full = y >= 1
         below, at, above = Beta().log_tails(pt.switch(full, 0.5, y), mu, alpha)
         log_full, log_partial = ops.log(saturation), ops.log(1 - saturation)
@@ -111,6 +153,16 @@ class OIBeta(Marginal):
         )
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any, saturation: Any) -> np.ndarray:
+        """The smallest value whose distribution function reaches `u`.
+
+        Parameters
+        ----------
+        u, mu, alpha, saturation : ndarray
+
+        Returns
+        -------
+        ndarray
+        """
         partial = Beta().quantile(np.minimum(u / (1 - saturation), 1), mu, alpha)
         return np.where(u > 1 - saturation, 1.0, partial)
 
@@ -124,13 +176,18 @@ class OIBeta(Marginal):
 
 FAMILIES: dict[str, Marginal] = {
     marginal.name: marginal
-    for family in (NB, GA, Beta, OIBeta)
+    for family in (PLN, PG, NB, GA, Beta, OIBeta)
     for marginal in (family(), family(zero_inflated=True))
 }
 
 
-def as_marginal(marginal: str | Marginal) -> Marginal:
-    """Look up a built-in family by its name, in any letter case, or pass a `Marginal` through."""
+def as_marginal(marginal: str | Marginal | None) -> Marginal:
+    """Look up a built-in family by its name, in any letter case, or pass a `Marginal` through.
+
+    None is the default for counts.
+    """
+    if marginal is None:
+        return PLN()
     if isinstance(marginal, Marginal):
         return marginal
     by_name = {name.casefold(): family for name, family in FAMILIES.items()}
@@ -142,7 +199,7 @@ def as_marginal(marginal: str | Marginal) -> Marginal:
     )
 
 
-def as_marginals(marginals: str | Marginal | Sequence[str | Marginal]) -> tuple[Marginal, Marginal]:
+def as_marginals(marginals: Pair[str | Marginal | None]) -> tuple[Marginal, Marginal]:
     """The two margins' families. A single one serves both."""
     first, second = pair(marginals, "marginals")
     return as_marginal(first), as_marginal(second)

@@ -51,17 +51,22 @@ def correlation(
         Values of the other covariates: by default their median or commonest level.
     prob : float
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
     """
-    ax, cells = axes(ax), covariates(fit)
+    ax, design = axes(ax), fit.builder.correlation.design
+    cells = covariates(design, fit.builder.cells)
     covariate = covariate or next(iter(cells), None)
-    series = [None] if by is None else list(grid(fit, by)[by])
+    series = [None] if by is None else list(grid(design, cells, by)[by])
     if len(series) > len(STYLES):
         raise InputError(f"by={by!r} must be a factor of at most {len(STYLES)} levels. Use at=.")
     for number, (level, (colour, marker, line)) in enumerate(zip(series, cycle(STYLES))):
         fixed = dict(at or {}) | ({} if by is None else {by: level})
-        rows = fit.correlation(grid(fit, covariate, fixed) if covariate else at, prob)
+        rows = fit.correlation(grid(design, cells, covariate, fixed) if covariate else at, prob)
         style: dict[str, Any] = {"color": colour, "label": plain(f"{by} = {label(level)}")}
-        if covariate and not levels(fit, covariate):
+        if covariate and not levels(design, cells, covariate):
             x = rows[covariate]
             ax.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.2, linewidth=0)
             ax.plot(x, rows["estimate"], linestyle=line, **style)
@@ -75,12 +80,12 @@ def correlation(
         )
         ax.set_xticks(range(len(rows)), names, **slanted)
         ax.set_xlim(-0.5, len(rows) - 0.5)
-    if covariate and not levels(fit, covariate):  # a rug shows where there are cells
+    if covariate and not levels(design, cells, covariate):  # a rug shows where there are cells
         rug = cells[covariate].quantile(np.linspace(0, 1, min(len(cells), 200)), "nearest")
         ax.plot(
             rug, [0.02] * len(rug), "|", color=GREY, mew=0.5, transform=ax.get_xaxis_transform()
         )
-    held = [f"{c} = {_short(rows[c].iloc[0])}" for c in cells if c not in (covariate, by)]
+    held = [f"{c} = {short(rows[c].iloc[0])}" for c in cells if c not in (covariate, by)]
     note = f"  (at {plain(', '.join(held), 70)})" if held else ""
     ax.axhline(0, color=GREY, linewidth=0.7, linestyle=":")
     ax.set(xlabel=plain(covariate or "") + note, ylabel=f"rho, with {100 * prob:g}% interval")
@@ -106,6 +111,10 @@ def marginal_fit(
     predictive : DataTree, optional
         From ``fit.posterior_predictive()``, to draw it once for both features.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
     """
     features = fit.builder.features
     feature = feature or features[0]
@@ -129,7 +138,7 @@ def marginal_fit(
     ax.bar(x, shares(observed), 0.9, color="#CFCFCF", label="observed")
     ax.vlines(x, lower, upper, color=BLUE)
     ax.plot(x, middle, "o", color=BLUE, markersize=3.5, label="model, with\n95% interval")
-    names = [">0" if 0 < edge < 1e-300 else _short(edge) for edge in edges]
+    names = [">0" if 0 < edge < 1e-300 else short(edge) for edge in edges]
     ax.set_xticks(x, names, rotation=90, fontsize="small")
     ax.set(xlabel="Lowest value in each bin", ylabel="Share of cells")
     legend(ax)
@@ -158,7 +167,8 @@ def _bin_edges(values: np.ndarray, discrete: bool, bound: float) -> np.ndarray:
     return np.unique([*edges, bound] if (values == bound).any() else edges)
 
 
-def _short(value: object) -> str:
+def short(value: object) -> str:
+    """A covariate's value, with few digits."""
     if isinstance(value, float):
         return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
     return str(value)

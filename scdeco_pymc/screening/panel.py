@@ -1,27 +1,28 @@
-"""The features of a screen: which pairs are wanted, and their checked values in blocks."""
+"""The features of a screen: their names, their marginals and depths, and the pairs among them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
-from scipy import sparse
+from pandas.api.types import is_bool_dtype
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.io.tables import label
+from omics_pymc.io.tables import label, labels, open_table
 from scdeco_pymc.arguments import column_name, pair
-from scdeco_pymc.data.dataset import Dataset, mean_offset, measured
-from scdeco_pymc.data.sources import Source, TableSource
+from scdeco_pymc.data.dataset import Dataset
+from scdeco_pymc.data.depth import AUTO, ENOUGH_FEATURES, DepthFinder, is_count
+from scdeco_pymc.data.features import annotation_columns, measured_columns
+from scdeco_pymc.data.sources import Source
 from scdeco_pymc.marginals.base import Marginal
 from scdeco_pymc.marginals.families import as_marginal
-from scdeco_pymc.screening.margins import Features
+from scdeco_pymc.screening.pairs import Crossed, Listed, Pairs
 
-MOST_PAIRS = 50_000_000
-
-_BLOCK = 128  # features whose pairs with another block make one task
-_SLAB = 16_000_000  # values that are dense at a time while they are read
+MOST_PAIRS = 20_000**2 // 2
+#: A screen of no more features goes on without a depth, as `CopulaModel` does.
+FEW_FEATURES = 5
 
 
 class Kind(NamedTuple):
@@ -32,107 +33,71 @@ class Kind(NamedTuple):
     depth: str | None
 
 
-class Block(NamedTuple):
-    """Features of one kind, and their positions in the panel."""
-
-    members: np.ndarray
-    features: Features
-
-
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Features, of which each `first` one is paired with each `second` one.
+    """Features, and the pairs that are wanted of them.
 
     Attributes
     ----------
     names : Index
-    first, second : ndarray of bool
     kinds : list of Kind
+    kind_of : ndarray
+        Each feature's position in `kinds`.
+    pairs : Pairs
+    annotations : list of str
+        Numeric columns that were not taken for features.
     """
 
     names: pd.Index
-    first: np.ndarray
-    second: np.ndarray
     kinds: list[Kind]
+    kind_of: np.ndarray
+    pairs: Pairs
+    annotations: list[str]
 
     @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        features: Any,
-        against: Any,
-        marginals: Any,
-        depth: Any,
-        covariates: Sequence[str],
-    ) -> "Panel":
-        """Resolve the arguments of `screen`."""
-        first, second = _names(features, "features"), _names(against, "against")
-        if second is None and first is not None and len(first) > 1:
-            second = first
-        if first is second and any(isinstance(o, list | tuple) for o in (marginals, depth)):
+    def of(cls, dataset: Dataset, options: Mapping[str, Any], covariates: Sequence[str]) -> "Panel":
+        """Resolve ``features``, ``against``, ``pairs``, ``marginals`` and ``depth`` of `screen`."""
+        first, second = (_names(options[name], name, dataset) for name in ("features", "against"))
+        annotations = []
+        pairs: Pairs
+        if options["pairs"] is not None:
+            if first or second:
+                raise InputError("Give either pairs=, or features= and against=, but not both.")
+            listed = _listed(options["pairs"])
+            names = pd.Index(pd.unique(listed.ravel()), dtype="str")
+            pairs = Listed.distinct(np.array([names.get_indexer(side) for side in listed]))
+            leads, follows = names.isin(listed[0]), names.isin(listed[1])
+        else:
+            if second is None and first is not None and len(first) > 1:
+                second = first
+            if first is None or second is None:
+                chosen = set(first or second or ())
+                rest = [name for name in all_features(dataset, covariates) if name not in chosen]
+                first, second = first or rest, second or rest
+                others = (c for source in dataset.measurements for c in annotation_columns(source))
+                annotations = [c for c in others if c not in covariates and c not in chosen]
+            names = pd.Index(list(dict.fromkeys(first + second)), dtype="str")
+            leads, follows = names.isin(first), names.isin(second)
+            pairs = Crossed(leads, follows)
+        if not 0 < len(pairs) <= MOST_PAIRS:
             raise InputError(
-                "A pair of marginals or depths is for features= and against=. For all pairs give "
-                "one, or a dict with an entry for each feature or modality."
+                f"These features make {len(pairs):,} pairs, and a screen takes from 1 to "
+                f"{MOST_PAIRS:,}. Choose them with features=, against= or pairs=."
             )
-        if first is None or second is None:
-            everything = _all_features(dataset, covariates)
-            chosen = set(first or second or ())
-            rest = [name for name in everything if name not in chosen]
-            first, second = first or rest, second or rest
-        names = pd.Index(list(dict.fromkeys(first + second)), dtype="str")
-        sides = names.isin(first), names.isin(second)
-        kinds = []
-        for name, source, leads in zip(names, dataset.locate(names), sides[0], strict=True):
-            marginal = as_marginal(option_of(marginals, "marginals", name, source.modality, leads))
-            column = column_name(option_of(depth, "depth", name, source.modality, leads), "depth")
-            kinds.append(Kind(source, marginal, column))
-        panel = cls(names, *sides, kinds)
-        if not 0 < panel.count <= MOST_PAIRS:
+        sided = any(isinstance(options[name], list | tuple) for name in ("marginals", "depth"))
+        if sided and (
+            (leads == follows).all() or (options["pairs"] is not None and (leads & follows).any())
+        ):
             raise InputError(
-                f"These features make {panel.count:,} pairs, and a screen takes from 1 to "
-                f"{MOST_PAIRS:,}. Choose them with features=, or with features= and against=."
+                "A pair of marginals or depths is for features= and against=, or for pairs= with "
+                "no feature in both columns. Give one, or a dict by feature or modality."
             )
-        return panel
-
-    @property
-    def count(self) -> int:
-        """The number of pairs."""
-        shared = int((self.first & self.second).sum())
-        return int(self.first.sum()) * int(self.second.sum()) - shared * (shared + 1) // 2
-
-    @property
-    def narrow(self) -> np.ndarray:
-        """The smaller side, to which a member of every pair belongs."""
-        return self.first if self.first.sum() <= self.second.sum() else self.second
-
-    def blocks(self, cells: pd.DataFrame, order: np.ndarray, name: str) -> Iterator[Block]:
-        """Read and check the features of `cells`, in their `order`, the narrow side first."""
-        groups: dict[tuple[bool, Kind], list[int]] = {}
-        narrow = self.narrow
-        for k in np.argsort(~narrow, kind="stable"):
-            groups.setdefault((narrow[k], self.kinds[k]), []).append(k)
-        width = _BLOCK * max(1, _SLAB // (_BLOCK * len(cells)))
-        for (_, kind), members in groups.items():
-            offset = mean_offset(cells.iloc[order], kind.depth, None, kind.marginal, name)
-            for slab in np.split(np.array(members), range(width, len(members), width)):
-                table = measured(kind.source, list(self.names[slab]), cells.index, kind.marginal)
-                for start in range(0, len(slab), _BLOCK):
-                    values = table.to_numpy()[order, start : start + _BLOCK].T
-                    features = Features(sparse.csr_array(values), kind.marginal, offset)
-                    yield Block(slab[start : start + _BLOCK], features)
-
-    def pairs(self, left: np.ndarray, right: np.ndarray | None) -> np.ndarray:
-        """The wanted pairs between two sets of features, or within one, as positions in both."""
-        other = left if right is None else right
-        wanted = np.outer(self.first[left], self.second[other])
-        wanted |= np.outer(self.second[left], self.first[other])
-        rows, columns = np.nonzero(np.triu(wanted, 1) if right is None else wanted)
-        return np.array([rows, columns + (0 if right is None else len(left))])
-
-    def oriented(self, pairs: np.ndarray) -> np.ndarray:
-        """Pairs of positions in the panel, turned so that each starts with a `first` feature."""
-        ordered = np.sort(pairs, axis=0)
-        return np.where(self.first[ordered[0]] & self.second[ordered[1]], ordered, ordered[::-1])
+        kinds = _kinds(dataset, names, leads, options, covariates)
+        distinct = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
+        annotations = [name for name in annotations if name not in {k.depth for k in distinct}]
+        return cls(
+            names, list(distinct), np.array([distinct[k] for k in kinds]), pairs, annotations
+        )
 
 
 def option_of(option: Any, name: str, feature: str, modality: str, leads: bool) -> Any:
@@ -145,35 +110,93 @@ def option_of(option: Any, name: str, feature: str, modality: str, leads: bool) 
     raise InputError(f"{name} has no entry for {feature!r}. Give each feature or modality one.")
 
 
-def _names(given: Any, argument: str) -> list[str] | None:
+def all_features(dataset: Dataset, covariates: Sequence[str]) -> list[str]:
+    """Every measured column, with its modality in front if another has the same name."""
+    everywhere = pd.Index([name for source in dataset.measurements for name in source.columns])
+    repeated = set(everywhere[everywhere.duplicated()])
+    return [
+        f"{source.modality}:{name}" if source.modality and name in repeated else name
+        for source in dataset.measurements
+        for name in measured_columns(source, covariates)
+    ]
+
+
+def _kinds(
+    dataset: Dataset,
+    names: pd.Index,
+    leads: np.ndarray,
+    options: Mapping[str, Any],
+    covariates: Sequence[str],
+) -> list[Kind]:
+    finder, kinds = DepthFinder(dataset, covariates), []
+    for name, source, first in zip(names.tolist(), dataset.locate(names), leads, strict=True):
+        marginal, given = (
+            option_of(options[key], key, name, source.modality, first)
+            for key in ("marginals", "depth")
+        )
+        marginal = as_marginal(marginal)
+        depth = finder.column(column_name(given, "depth"), source, name, marginal)
+        if given == AUTO and depth is None and is_count(marginal) and len(names) > FEW_FEATURES:
+            raise InputError(
+                f"Cannot find the sequencing depth of {source.name}: it has no column such as "
+                f"total_counts, and fewer than {ENOUGH_FEATURES} features to add up. Without a "
+                "depth, the cells' sizes correlate every pair. Name the column with depth=, or "
+                "pass depth=None if there is none."
+            )
+        kinds.append(Kind(source, marginal, depth))
+    return kinds
+
+
+def _names(given: Any, argument: str, dataset: Dataset) -> list[str] | None:
     if given is None:
         return None
-    names = pd.Index([label(name) for name in ([given] if isinstance(given, str) else given)])
+    given = (
+        given
+        if isinstance(given, pd.Series)
+        else pd.Index([given] if isinstance(given, str) else list(given))
+    )
+    if is_bool_dtype(given):
+        given = _masked(given, argument, dataset)
+    names = labels(given)
     if not len(names):
         raise InputError(f"{argument} is empty. Name some features, or leave it out.")
     if names.has_duplicates:
         raise InputError(
             f"{argument} repeats {listing(names[names.duplicated()])}. Name each once."
         )
-    return list(names)
+    return names.tolist()
 
 
-def _all_features(dataset: Dataset, covariates: Sequence[str]) -> list[str]:
-    """Every measured column, but for covariates and, in a table, columns of text."""
-    everywhere = pd.Index([name for source in dataset.measurements for name in source.columns])
-    repeated = set(everywhere[everywhere.duplicated()])
-    names = []
-    for source in dataset.measurements:
-        columns = list(source.columns)
-        if isinstance(source, TableSource):
-            columns = [c for c in columns if c not in covariates and _is_measured(source.table[c])]
-        prefix = f"{source.modality}:" if source.modality else ""
-        names += [prefix + name if name in repeated else name for name in columns]
-    return names
+def _masked(mask: pd.Series | pd.Index, argument: str, dataset: Dataset) -> pd.Index:
+    """The features that a mask selects: by its index, or else along the only matrix."""
+    if mask.isna().any():
+        raise InputError(f"{argument} is a mask with missing values. Fill them with False.")
+    chosen = mask.to_numpy(bool)
+    if isinstance(mask, pd.Series) and not isinstance(mask.index, pd.RangeIndex):
+        return mask.index[chosen]
+    source, *others = dataset.measurements
+    if others or len(mask) != len(source.columns):
+        raise InputError(
+            f"{argument} is a mask of {len(mask):,} values without names, which does not match "
+            "the columns of one matrix. Give a Series with the features as its index."
+        )
+    return source.columns[chosen]
 
 
-def _is_measured(column: pd.Series) -> bool:
-    """A column of numbers with a typing error is a feature, so that the error is reported."""
-    if is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
-        return is_numeric_dtype(column)
-    return bool(pd.to_numeric(column, errors="coerce").notna().mean() > 0.5)
+def _listed(given: Any) -> np.ndarray:
+    """The names (2, pair) in a table, a file or a list of pairs."""
+    if not isinstance(given, pd.DataFrame | str | PathLike):
+        given = pd.DataFrame([[item] if isinstance(item, str) else list(item) for item in given])
+    table = open_table(given, "pairs", None)
+    if {"feature1", "feature2"} <= set(table.columns):
+        table = table[["feature1", "feature2"]]
+    table = table.drop(columns="", errors="ignore")  # row numbers
+    if table.shape[1] != 2:
+        raise InputError(
+            f"pairs has {table.shape[1]} columns. Give two, or head two feature1 and feature2."
+        )
+    listed = np.array([labels(column).to_numpy(object) for _, column in table.items()])
+    if (faulty := (listed[0] == listed[1]) | (listed == "").any(axis=0)).any():
+        shown = listing(" with ".join(map(label, names)) for names in listed.T[faulty])
+        raise InputError(f"pairs has rows without two different features: {shown}. Remove them.")
+    return listed

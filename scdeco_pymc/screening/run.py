@@ -1,34 +1,30 @@
 """`screen`: test many pairs of features for correlation that changes with covariates."""
 
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from scipy import stats
 
 from omics_pymc.arguments import whole
-from omics_pymc.inference.settings import available_cores
+from omics_pymc.errors import InputError
 from omics_pymc.io.tables import Table
-from scdeco_pymc.arguments import column_name
-from scdeco_pymc.data.dataset import Data, Dataset, common_cells, formula_columns
+from scdeco_pymc.data.dataset import Data
+from scdeco_pymc.data.depth import AUTO
 from scdeco_pymc.marginals.base import Marginal
-from scdeco_pymc.marginals.families import FAMILIES
-from scdeco_pymc.screening.checkpoint import Checkpoint
-from scdeco_pymc.screening.pairs import Status
-from scdeco_pymc.screening.panel import Block, Panel
-from scdeco_pymc.screening.significance import moderated
-from scdeco_pymc.screening.study import Study
-from scdeco_pymc.screening.tasks import run_tiles, workers
+from scdeco_pymc.screening.changes import Tester
+from scdeco_pymc.screening.inputs import Inputs, Population
+from scdeco_pymc.screening.margins.base import Status
+from scdeco_pymc.screening.parts import Checkpoint, Parts, scratch
+from scdeco_pymc.screening.results import MANY_ROWS, Results
+from scdeco_pymc.screening.tasks import Workers, workers
 
-#: For all features; for `features` and for `against`; or by feature or modality.
+#: For all features; for each side of the pairs; or by feature or modality.
 type PerFeature[T] = T | Sequence[T] | Mapping[str, T]
+
+MOST_ROWS = 60_000_000  # that are returned
 
 
 def screen(
@@ -39,11 +35,15 @@ def screen(
     donor: str | None,
     mean: str | None = None,
     dropout: str | None = None,
-    marginals: PerFeature[str | Marginal] = "NB",
-    depth: PerFeature[str | None] = None,
+    marginals: PerFeature[str | Marginal | None] = None,
+    depth: PerFeature[str | None] = AUTO,
     layer: str | None = None,
-    features: str | Sequence[str] | None = None,
-    against: str | Sequence[str] | None = None,
+    features: Any = None,
+    against: Any = None,
+    pairs: Table | Sequence[tuple[str, str]] | None = None,
+    by: str | None = None,
+    joint: bool = False,
+    top: int | None = None,
     client: Any = None,
     cores: int | None = None,
     out: str | PathLike[str] | None = None,
@@ -51,8 +51,8 @@ def screen(
 ) -> pd.DataFrame:
     """Test how the correlation of each pair of features changes with covariates.
 
-    Each feature's margin is fitted once. Each pair's copula is then fitted within every donor, and
-    the uncertainty of a term comes from how much the donors disagree about it.
+    Each feature's margin is fitted once in every sample, and matrix products give every pair's rho
+    there. The uncertainty of a term comes from how much the donors disagree about it.
 
     Parameters
     ----------
@@ -64,21 +64,34 @@ def screen(
     donor : str or None
         The column of independent units. None states that the cells themselves are independent.
     mean, dropout : str, optional
-        Formulas for the margins, fitted within each donor. None follows `correlation`.
-    marginals, depth
-        As in `CopulaModel`: one for all, a pair for `features` and `against`, or a dict by feature
-        or modality.
+        Formulas for the margins, fitted within each sample. None follows `correlation`, with a
+        spline for each number in the mean.
+    marginals : optional
+        As in `CopulaModel`: one for all, one for each side of the pairs, or a dict by feature or
+        modality. None is PLN, so that rho is the correlation of expression.
+    depth : optional
+        Given in the same ways. ``"auto"`` takes a usual column such as ``total_counts``, else the
+        cells' sums over at least 100 features. None states that there is no depth.
     layer : str, optional
-    features, against : str or list of str, optional
+    features, against : str, list of str or boolean mask, optional
         With neither, all pairs. With `features`, all pairs among them. With both, each of one list
         with each of the other. `against` alone, or a single feature, is paired with the rest.
+    pairs : table or list of pairs, optional
+        Test only these, in this order.
+    by : str, optional
+        A column, such as the cell type. Each of its levels is screened by itself.
+    joint : bool
+        Whether to give one row for all the columns of a factor, a spline or a surface.
+    top : int, optional
+        Return only this many rows of each term, smallest p-value first. Their q-values are still
+        those among all pairs.
     client : distributed.Client, optional
         Runs the work on a Dask cluster, with the same result.
     cores : int, optional
         Threads to use without a client; by default, all cores.
     out : path, optional
-        A folder that receives finished parts as Parquet, and at the end ``screen.parquet``. The
-        same call resumes from it.
+        A folder that receives finished parts as Parquet, and at the end every row in
+        ``screen.parquet``. The same call resumes from it.
     progressbar : bool
 
     Returns
@@ -86,102 +99,60 @@ def screen(
     DataFrame
         A row for each pair and term but the intercept (which is tested in ``"~ 1"``):
         ``feature1``, ``feature2``, ``term``; tau's ``estimate`` and ``se``; ``p_value``;
-        ``q_value``, by Benjamini and Hochberg within each term; ``status``, which is ``"ok"`` or
-        says why the numbers are missing; ``rho``, the correlation in an average cell; and the
-        term's ``reference`` level.
+        ``q_value``, by Benjamini and Hochberg within each term and level of `by`; ``status``,
+        which is ``"ok"`` or says why the numbers are missing; ``rho`` in an average cell; the
+        term's ``reference`` level; and ``rho_reference`` and ``rho_level``, at a factor's two
+        levels or a number's 10th and 90th percentiles. Its ``attrs`` hold the ``"depth"`` that
+        was used, and what was ``"left_out"``.
 
     Raises
     ------
     InputError
         For bad input, or too few donors to test a term.
     """
-    formulas = {"correlation": correlation, "mean": mean or correlation}
-    formulas["dropout"] = dropout or correlation
-    threads = whole("cores", available_cores() if cores is None else cores, 1)
-    columns = [column for formula in formulas.values() for column in formula_columns(formula)]
-    columns += filter(None, [column_name(donor, "donor")])
-    dataset = Dataset(counts, cells, layer, "counts")
-    panel = Panel.of(dataset, features, against, marginals, depth, [*columns, *_named(depth)])
-    ids = common_cells([kind.source for kind in panel.kinds])
-    table = dataset.covariates([*columns, *_named(depth)], ids)
-    where = "counts" if cells is None else "cells"
-    study = Study.of(table, formulas, donor, where)
-    blocks = list(panel.blocks(table, study.order, where))
-    checkpoint = None if out is None else Checkpoint(out, _fingerprint(study, panel, blocks))
-
-    parts = []
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        disable=not progressbar,
-    )
-    with workers(client, threads) as team, bar:
-        task = bar.add_task("Screening pairs", total=panel.count)
-        for part in run_tiles(team, study, panel, blocks, checkpoint):
-            parts.append(part)
-            bar.advance(task, len(part) // len(study.tested))
-    results = _results(pd.concat(parts, ignore_index=True), study, panel)
-    options = formulas | {"donor": donor, "marginals": marginals, "depth": depth, "layer": layer}
-    results.attrs["screen"] = json.dumps(options, default=_spelling)
-    if checkpoint:
-        checkpoint.finish(results)
-    return results
-
-
-def _spelling(option: Any) -> Any:
-    """An option that JSON cannot hold, for `refit`, which must be given a user's marginal again."""
-    if isinstance(option, Mapping):
-        return dict(option)
-    return option.name if option in FAMILIES.values() else None
-
-
-def _named(depth: Any) -> list[str]:
-    given = depth.values() if isinstance(depth, Mapping) else depth
-    columns = given if isinstance(depth, Mapping | list | tuple) else [depth]
-    return [column for column in columns if isinstance(column, str)]
-
-
-def _fingerprint(study: Study, panel: Panel, blocks: list[Block]) -> str:
-    """A digest of everything that the parts depend on."""
-    marginals = [(b.features.marginal.name, vars(b.features.marginal)) for b in blocks]
-    words = (version("omics-pymc"), list(panel.names), study.terms, study.donors, marginals)
-    arrays = [panel.first, panel.second, study.scale, *study.designs.values()]
-    for members, (values, _, offset) in blocks:
-        arrays += [members, values.data, values.indices, values.indptr]
-        arrays += [] if offset is None else [offset]
-    digest = hashlib.sha256(repr(words).encode())
-    for array in arrays:
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
-
-
-def _results(rows: pd.DataFrame, study: Study, panel: Panel) -> pd.DataFrame:
-    rows = rows.sort_values(["first", "second", "term"], ignore_index=True)
-    sound = rows["status"].to_numpy() == Status.OK
-    se, p_value, q_value = np.full((3, len(rows)), np.nan)
-    for _, own in rows[sound].groupby("term"):
-        estimate, variance, dispersion, df = (
-            own[name].to_numpy() for name in ("estimate", "variance", "dispersion", "df")
+    top = None if top is None else whole("top", top, 1)
+    model = {"mean": mean, "dropout": dropout, "marginals": marginals, "depth": depth}
+    chosen = {"features": features, "against": against, "pairs": pairs, "by": by, "layer": layer}
+    inputs = Inputs(counts, cells, correlation=correlation, donor=donor, **model, **chosen)
+    populations = list(inputs.populations(bool(joint)))
+    rows = sum(len(each.pairs) * len(each.hypotheses) for each in populations)
+    if top is None and rows > MOST_ROWS:
+        raise InputError(
+            f"This screen has {rows:,} rows, and at most {MOST_ROWS:,} are returned. Pass top= to "
+            "keep the best, and out= to write them all to Parquet."
         )
-        z = estimate / np.sqrt(variance)
-        if study.independent:
-            p = 2 * stats.t.sf(np.abs(z) / np.sqrt(dispersion), df)
-        else:
-            dispersion, p = moderated(z, dispersion, df)
-        se[own.index], p_value[own.index] = np.sqrt(variance * dispersion), p
-        q_value[own.index] = stats.false_discovery_control(p)
-    return pd.DataFrame(
-        {
-            "feature1": panel.names.take(rows["first"]),
-            "feature2": panel.names.take(rows["second"]),
-            "term": pd.Index(study.terms, dtype="str").take(rows["term"]),
-            "estimate": rows["estimate"].where(sound),
-            "se": se,
-            "p_value": p_value,
-            "q_value": q_value,
-            "status": pd.Index([status.text for status in Status]).take(rows["status"]),
-            "rho": rows["rho"].where(sound),
-            "reference": pd.Index(study.references, dtype="str").take(rows["term"]),
+    large = rows > MANY_ROWS
+    checkpoint = None if out is None else Checkpoint(out, inputs.fingerprint(joint))
+    with (
+        workers(client, cores, progressbar) as team,
+        scratch(large) if checkpoint is None else nullcontext(checkpoint) as parts,
+    ):
+        found = [Results(each, parts, list(_run(team, each, parts))) for each in populations]
+        inputs.features.clear()  # to make room for the table
+        statuses = np.sum([results.statuses() for results in found], axis=0).tolist()
+        tables = [results.whole(large) if top is None else results.best(top) for results in found]
+        table = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
+        table.attrs = inputs.record() | {
+            "rows": {s.text: statuses[s] for s in Status if statuses[s]}
         }
-    )
+        if checkpoint is not None:
+            checkpoint.finish(_every_row(table, found) if top or large else [table])
+    return table
+
+
+def _run(team: Workers, population: Population, parts: Parts) -> Iterator[str]:
+    """Screen one population, and name its parts."""
+    tester = Tester(population.experiment, population.hypotheses)
+    if not population.experiment.independent:
+        with np.errstate(all="ignore"):
+            tester = tester.moderated(team.pilot(population))
+    for name, rows in team.run(population, tester.rows, done=parts):
+        if rows is not None:
+            parts.write(name, rows)
+        yield name
+
+
+def _every_row(table: pd.DataFrame, found: list[Results]) -> Iterator[pd.DataFrame]:
+    for part in (part for results in found for part in results.stream()):
+        part.attrs = table.attrs
+        yield part

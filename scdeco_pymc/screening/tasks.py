@@ -1,26 +1,35 @@
 """Cut a screen into tasks, and run them on threads or on a Dask cluster."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from rich.console import Console
+from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
-from scdeco_pymc.screening.checkpoint import Checkpoint
-from scdeco_pymc.screening.margins import Features, latent_bounds
-from scdeco_pymc.screening.pairs import Status, fit_pairs, pairs_at_a_time, tabulate_pairs
-from scdeco_pymc.screening.panel import Block, Panel
-from scdeco_pymc.screening.pooling import Heterogeneity, Summaries, estimate_heterogeneity
-from scdeco_pymc.screening.study import Study
+from omics_pymc.arguments import whole
+from omics_pymc.inference.settings import available_cores
+from scdeco_pymc.marginals.expression import PoissonMixture
+from scdeco_pymc.screening.estimates import Estimates, estimate
+from scdeco_pymc.screening.experiment import Experiment
+from scdeco_pymc.screening.inputs import Population
+from scdeco_pymc.screening.margins.base import Features, Margins
+from scdeco_pymc.screening.margins.expression import ExpressionMargins
+from scdeco_pymc.screening.pairs import Pairs
 
-_PILOT = 32  # features of each side, from whose pairs the donors' weights are learnt
+#: What a task makes of a tile's estimates.
+type Reduce[T] = Callable[[Iterable[Estimates]], T]
+
+#: The features of a block, among few and among many. Larger blocks make their scores less often.
+_BLOCK = (600, 1024)
+_MANY = 4096
+_TILE_NUMBERS = 20_000_000  # pairs times strata
 
 
 @dataclass(frozen=True)
@@ -29,20 +38,76 @@ class Workers:
 
     submit: Callable[..., Any]
     count: int
+    bar: Progress
+
+    def pilot(self, population: Population) -> list[Estimates]:
+        """The estimates of a few pairs, spread evenly over levels of expression."""
+        few = population.pairs.pilot(population.detections)
+        tiles = self.run(population, list, few, "Weighing donors")
+        return [estimates for _, tile in tiles for estimates in tile]
+
+    def run(
+        self,
+        population: Population,
+        reduce: Reduce[Any],
+        pairs: Pairs | None = None,
+        description: str = "Screening pairs",
+        done: Container[str] = (),
+    ) -> Iterator[tuple[str, Any]]:
+        """Yield each tile's name and result, in order; None for a name in `done`.
+
+        A block's margins are fitted when a tile first needs them, and let go after the last.
+        """
+        pairs = population.pairs if pairs is None else pairs
+        blocks, tiles = _blocks(population, pairs), {}
+        for tile in pairs.tiles(blocks):
+            name = f"{population.number:04}-{tile.right:05}-{tile.left:05}"
+            if name in done:
+                yield name, None
+            else:
+                tiles[name] = tile
+        last_use = {block: name for name, tile in tiles.items() for block in tile[:2]}
+        task = self.bar.add_task(
+            " ".join(filter(None, [description, population.level])), total=len(tiles)
+        )
+        experiment, work = self.submit(_same, population.experiment), self.submit(_same, reduce)
+        fitted: dict[int, Any] = {}
+        unfitted, waiting = deque(last_use), deque[tuple[str, Any]]()
+        for name, tile in tiles.items():
+            # One block ahead, so that no worker has to wait for it.
+            while unfitted and not {*tile[:2]} <= set(list(fitted)[:-1]):
+                block = unfitted.popleft()
+                fitted[block] = self.submit(_fit, experiment, population.features(blocks[block]))
+            sides = [fitted[block] for block in dict.fromkeys(tile[:2])]
+            waiting.append((name, self.submit(_tile, experiment, work, tile.pairs, *sides)))
+            fitted = {block: future for block, future in fitted.items() if last_use[block] != name}
+            while waiting and (len(waiting) > 2 * self.count or waiting[0][1].done()):
+                yield self._collect(task, *waiting.popleft())
+        while waiting:
+            yield self._collect(task, *waiting.popleft())
+        self.bar.remove_task(task)
+
+    def _collect(self, task: Any, name: str, future: Any) -> tuple[str, Any]:
+        result = future.result()
+        self.bar.advance(task)
+        return name, result
 
 
 @contextmanager
-def workers(client: Any, cores: int) -> Iterator[Workers]:
-    """A Dask client's workers, or else threads, as the kernels release the interpreter lock."""
-    if client is not None:
-        yield Workers(partial(client.submit, pure=False), max(1, sum(client.nthreads().values())))
-        return
-    pool = ThreadPoolExecutor(cores)
-    try:
-        with threadpool_limits(1):
-            yield Workers(lambda *task: pool.submit(_after_waiting, *task), cores)
-    finally:
-        pool.shutdown(cancel_futures=True)
+def workers(client: Any, cores: int | None, progressbar: bool) -> Iterator[Workers]:
+    """A Dask client's workers, or else threads, as NumPy releases the interpreter lock."""
+    threads = whole("cores", available_cores() if cores is None else cores, 1)
+    with ExitStack() as stack:
+        bar = Progress(console=Console(stderr=True), disable=not progressbar, transient=True)
+        stack.enter_context(bar)
+        if client is not None:
+            threads = max(1, sum(client.nthreads().values()))
+            yield Workers(partial(client.submit, pure=False), threads, bar)
+            return
+        stack.enter_context(threadpool_limits(1))
+        pool = ThreadPoolExecutor(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        yield Workers(lambda *task: pool.submit(_after_waiting, *task), threads, bar)
 
 
 def _after_waiting(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -50,101 +115,30 @@ def _after_waiting(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*(a.result() if isinstance(a, Future) else a for a in arguments))
 
 
-def run_tiles(
-    team: Workers,
-    study: Study,
-    panel: Panel,
-    blocks: list[Block],
-    checkpoint: Checkpoint | None,
-) -> Iterator[pd.DataFrame]:
-    """Yield the rows of each tile, the pairs between two blocks, with ``first`` and ``second``.
-
-    Margins are fitted when a tile first needs them, and those of the wide side are then let go.
-    """
-    shared = team.submit(_same, study)
-    pilot = None
-    fitted: dict[int, Any] = {}
-    waiting: deque[tuple[str, Any]] = deque()
-    narrow = [k for k, block in enumerate(blocks) if panel.narrow[block.members[0]]]
-    for j, right in enumerate(blocks):
-        for i in (i for i in narrow if i <= j):
-            name, left = f"{i:05}-{j:05}", blocks[i]
-            pairs = panel.pairs(left.members, None if i == j else right.members)
-            if not pairs.size:
-                continue
-            if checkpoint and (kept := checkpoint.read(name)) is not None:
-                yield kept
-                continue
-            pilot = pilot or _pilot(team, study, shared, panel, blocks)
-            for k in (i, j, j + 1):  # one block ahead, so that no worker has to wait for it
-                if k not in fitted and k < len(blocks):
-                    fitted[k] = team.submit(_fit_margins, shared, blocks[k].features)
-            named = panel.oriented(np.r_[left.members, right.members][pairs]).astype(np.int32)
-            sides = [fitted[k] for k in dict.fromkeys((i, j))]
-            waiting.append((name, team.submit(_tile, shared, pilot, pairs, named, *sides)))
-            while waiting and (len(waiting) > 2 * team.count or waiting[0][1].done()):
-                yield _collect(*waiting.popleft(), checkpoint)
-        if j not in narrow:
-            fitted.pop(j, None)
-    while waiting:
-        yield _collect(*waiting.popleft(), checkpoint)
-
-
-def _collect(name: str, future: Any, checkpoint: Checkpoint | None) -> pd.DataFrame:
-    table = future.result()
-    if checkpoint:
-        checkpoint.write(name, table)
-    return table
-
-
-def _pilot(
-    team: Workers,
-    study: Study,
-    shared: Any,
-    panel: Panel,
-    blocks: list[Block],
-) -> Any:
-    """Learn how much donors differ from a few features, spread evenly over levels of expression."""
-    if study.independent:
-        return Heterogeneity(0.0, 0.0)
-    level = np.empty(len(panel.names))
-    for block in blocks:
-        level[block.members] = (block.features.values**2).sum(axis=1)
-    chosen = np.zeros(len(level), bool)
-    for side in (panel.first, panel.second):
-        ranked = np.flatnonzero(side)[np.argsort(level[side], kind="stable")]
-        chosen[ranked[np.linspace(0, len(ranked) - 1, _PILOT).round().astype(int)]] = True
-    few = [
-        Block(block.members[rows], block.features.only(rows))
-        for block in blocks
-        if len(rows := np.flatnonzero(chosen[block.members]))
-    ]
-    pairs = panel.pairs(np.concatenate([block.members for block in few]), None)
-    bounds = [team.submit(latent_bounds, shared, block.features) for block in few]
-    return team.submit(_heterogeneity, shared, pairs, *bounds)
+def _blocks(population: Population, pairs: Pairs) -> list[np.ndarray]:
+    """The features in use, in blocks of one kind. They do not depend on the workers."""
+    kind_of, groups = population.inputs.panel.kind_of, pairs.groups()
+    size = _BLOCK[sum(map(len, groups)) > _MANY]
+    size = min(size, max(64, int(np.sqrt(_TILE_NUMBERS / len(population.experiment.x)))))
+    alike = (
+        group[kind_of[group] == kind] for group in groups for kind in np.unique(kind_of[group])
+    )
+    return [block for own in alike for block in np.array_split(own, -(-len(own) // size))]
 
 
 def _same(value: Any) -> Any:
     return value
 
 
-def _heterogeneity(study: Study, pairs: np.ndarray, *bounds: np.ndarray) -> Heterogeneity:
-    step = -(-pairs.shape[1] // pairs_at_a_time(study))
-    with np.errstate(all="ignore"):
-        fits = fit_pairs(study, np.concatenate(bounds), pairs[:, ::step])
-    sound = Summaries(*(part[..., fits.status == Status.OK] for part in fits.summaries))
-    return estimate_heterogeneity(sound, study.within)
+def _fit(experiment: Experiment, features: Features) -> Margins:
+    with np.errstate(all="ignore"):  # a failed feature is known by its status
+        if isinstance(features.marginal, PoissonMixture) and not features.marginal.zero_inflated:
+            return ExpressionMargins.fit(experiment, features)
+        from scdeco_pymc.screening.margins.likelihood import LikelihoodMargins  # needs PyMC
+
+        return LikelihoodMargins.fit(experiment, features)
 
 
-def _fit_margins(study: Study, features: Features) -> tuple[np.ndarray, list[Features]]:
-    """Latent bounds, and the values that a joint fit of independent cells may need."""
-    return latent_bounds(study, features), [features] * study.independent
-
-
-def _tile(
-    study: Study, pilot: Heterogeneity, pairs: np.ndarray, named: np.ndarray, *sides: Any
-) -> pd.DataFrame:
-    bounds, values = zip(*sides, strict=True)
-    table = tabulate_pairs(study, pilot, np.concatenate(bounds), pairs, [*chain(*values)])
-    table["first"], table["second"] = named[:, table.pop("pair")]
-    return table
+def _tile[T](experiment: Experiment, reduce: Reduce[T], pairs: Any, *sides: Margins) -> T:
+    with np.errstate(all="ignore"):  # as is a failed pair
+        return reduce(estimate(experiment, sides[0], sides[-1], *pairs()))

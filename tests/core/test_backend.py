@@ -13,13 +13,14 @@ from pathlib import Path
 import numba
 import numpy as np
 import pandas as pd
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile import optdb
 
 import omics_pymc
-from omics_pymc.backend import graphs, linking, nuts, ops, terms
+from omics_pymc.backend import graphs, linking, lookups, nuts, ops, terms, threads
 
 ROOT = Path(omics_pymc.__file__).parent
 GUARDED = ("pytensor", "numba", "llvmlite", "nutpie", "formulae")
@@ -33,6 +34,7 @@ PUBLIC = {
     "pytensor.graph",
     "pytensor.graph.rewriting.basic",
     "pytensor.tensor",
+    "pytensor.tensor.random.op",
 }
 
 
@@ -46,7 +48,8 @@ def imports(path):
 
 
 def test_private_names_are_imported_only_in_the_backend():
-    outside = [path for path in ROOT.rglob("*.py") if path.parent.name != "backend"]
+    paths = [*ROOT.rglob("*.py"), *(ROOT.parent / "scdeco_pymc").rglob("*.py")]
+    outside = [path for path in paths if path.parent.name != "backend"]
     found = [(path.name, *pair) for path in outside for pair in imports(path)]
     assert len(found) > 10
     assert [use for use in found if use[1] not in PUBLIC or use[2].startswith("_")] == []
@@ -61,6 +64,8 @@ def test_private_names_are_imported_only_in_the_backend():
         ("pytensor.link.numba.linker", "NumbaLinker.fgraph_convert", ["fgraph"]),
         ("numba.core.base", "BaseContext.call_internal", ["fndesc", "sig", "args"]),
         ("numba.core.codegen", "JITCodeLibrary.get_pointer_to_function", ["name"]),
+        ("pymc.logprob.abstract", "_logprob.register", ["cls"]),
+        ("pymc.distributions.distribution", "_support_point.register", ["cls"]),
         ("llvmlite.binding", "add_symbol", ["name", "address"]),
         ("nutpie.compiled_pyfunc", "from_pyfunc", ["make_logp_fn", "make_initial_point_fn"]),
         ("nutpie", "sample", ["blocking", "return_raw_trace", "progress_callback"]),
@@ -84,6 +89,19 @@ def test_pytensor_gives_a_numba_function_with_the_data_as_arguments():
     function, data = graphs.to_numba(x, (3.5 * x * np.array([1.0, 2.0])).sum(), check_bounds=False)
     assert function(np.array([1.0, 10.0]), *data)[0] == 73.5
     assert function(np.array([1.0, 10.0]), *(2 * value for value in data))[0] != 73.5
+
+
+def test_pytensor_gives_a_function_for_threads_with_its_shared_data():
+    x = pt.dvector()
+    function = threads.compile_for_threads([x], [x * pytensor.shared(np.array([2.0, 3.0]))])
+    assert function(np.ones(4)[::2])[0].tolist() == [2, 3]
+
+
+def test_pytensor_writes_a_lookup_as_before():
+    x = pt.dvector()
+    source, rows = lookups.as_lookup(x[np.array([1, 0, 1])])
+    assert (source, rows.tolist()) == (x, [1, 0, 1])
+    assert lookups.as_lookup(x[1:]) is None
 
 
 def test_numba_calls_a_kernel_by_its_address():

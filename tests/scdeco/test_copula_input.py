@@ -59,7 +59,8 @@ def test_anndata_in_memory_and_on_disk(kind, tmp_path):
 def test_only_the_used_columns_are_made_dense():
     n = 200_000  # 320 GB if dense
     matrix = sparse.csr_matrix(([1.0, 2.0, 3.0], ([0, 1, 2], [0, 1, 0])), shape=(n, n))
-    found = CopulaModel(anndata.AnnData(matrix), ("0", "1"), "NB")
+    with pytest.warns(UserWarning, match="199,997 cells are left out, as they have no counts"):
+        found = CopulaModel(anndata.AnnData(matrix), ("0", "1"), "NB")
     assert list(found.values.sum()) == [4, 2]
 
 

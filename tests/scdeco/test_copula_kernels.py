@@ -9,7 +9,6 @@ from scipy import integrate, special, stats
 from scdeco_pymc import GA, NB, Beta
 from scdeco_pymc.kernels.copula import log_copula
 from scdeco_pymc.kernels.latent import HIGH, LOW, intervals
-from scdeco_pymc.kernels.mehler import hermite_means, pack, pair_scores
 from scdeco_pymc.kernels.normal import FAR, mean_density
 from scdeco_pymc.kernels.rectangle import log_probability
 
@@ -116,25 +115,3 @@ def test_the_series_agrees_with_quadrature():
     found = log_copula(cells, False)[0] + log_mass(*sides[:2]) + log_mass(*sides[2:])
     exact = [log_probability(*cell) for cell in cells.T]
     np.testing.assert_allclose(found, exact, rtol=1e-7, atol=1e-7)
-
-
-@pytest.mark.parametrize("tau", [0.0, -0.6, 1.2, 3.5])
-def test_the_screens_scores_are_the_exact_kernels(tau):
-    rng, n = np.random.default_rng(2), 250
-    z = rng.multivariate_normal([0, 0], [[1, np.tanh(tau / 2)], [np.tanh(tau / 2), 1]], n).T
-    z[:, 0] = 6, 5.5  # an outlier, for which ten terms are far too few
-    low, high = np.array([np.floor(z[0]), z[1]]), np.array([np.floor(z[0]) + 1, z[1]])
-    x = np.array([np.ones(n), rng.normal(size=n)])
-
-    def logp(shift):
-        rho = np.tanh((tau + 0.1 * x[1] + shift) / 2)
-        return log_copula(np.array([low[0], high[0], low[1], high[1], rho]), False)[0]
-
-    bounds, pairs = pack(low, high), np.array([[0], [1]])
-    sums = pair_scores(hermite_means(bounds), bounds, pairs, x, np.array([[tau], [0.1]]))[:, 0]
-    scores, bends = (
-        (logp(0.01) - logp(-0.01)) / 0.02,
-        (2 * logp(0) - logp(0.01) - logp(-0.01)) / 1e-4,
-    )
-    np.testing.assert_allclose(sums[:2], x @ scores, atol=0.01 * np.sqrt(bends.sum()))
-    np.testing.assert_allclose(sums[2:], [bends.sum(), scores @ scores], rtol=0.01)

@@ -1,5 +1,8 @@
 """From files to a report, for one pair and for a screen."""
 
+import re
+from dataclasses import replace
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -13,10 +16,18 @@ from typer.testing import CliRunner
 import omics_pymc
 from omics_pymc.errors import InputError
 from omics_pymc.testing import mock_fit
-from scdeco_pymc import CopulaModel, plots, simulate
-from scdeco_pymc.presentation import report
+from scdeco_pymc import (
+    CopulaModel,
+    correlation_matrices,
+    correlations,
+    plots,
+    rank_features,
+    screen_sets,
+    simulate,
+)
+from scdeco_pymc.presentation import findings, report
 from scdeco_pymc.presentation.cli import app
-from scdeco_pymc.screening.checkpoint import Checkpoint
+from scdeco_pymc.screening.parts import Checkpoint
 
 FEATURES = ["HLA-DR [é]", "<b>CD4/8</b>"]
 MODEL = ["--marginals", "zinb", "ZIGA", "--correlation", "~ x", "--dropout", "~ w"]
@@ -75,6 +86,11 @@ def test_the_report_names_the_features_as_text(out, fit):
     assert page.h1.text == f"Correlation of {FEATURES[0]} and {FEATURES[1]}"
     assert page.select_one(".verdict").text == fit.verdict
     assert len(page("img")) == 3
+    finding = page.select_one(".finding")
+    assert [tag.name for tag in finding.find_next_siblings(limit=2)] == ["img", "p"]
+    assert re.fullmatch(
+        r"The correlation of .* is -0.\d+ at x = -1.\d+ and 0.\d+ at .*: a rise .*", finding.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +159,7 @@ def screening(tmp_path_factory):
     """Six donors, of whose genes only y1 and y2 change their correlation; one sample is tiny."""
     folder, rng = tmp_path_factory.mktemp("screen"), np.random.default_rng(1)
     cells = pd.DataFrame({"donor": np.repeat(list("abcdefg"), 200), "x": [0, 1] * 700})[:1204]
-    cells = simulate("NB", cells, tau=(0, 1.5), beta1=(2, 0), beta2=(2, 0), random_seed=1)
+    cells = simulate("PLN", cells, tau=(0, 1.5), beta1=(2, 0), beta2=(2, 0), random_seed=1)
     genes = cells[["y1", "y2"]].assign(silent=0, **{g: rng.poisson(5, 1204) for g in ("=g", "h")})
     annotated = anndata.AnnData(
         genes.to_numpy(float), cells[["donor", "x"]], pd.DataFrame(index=genes.columns)
@@ -170,11 +186,8 @@ def screened(screening):
 
 
 def test_a_screen_finds_the_planted_pair_and_says_what_it_left_out(screened):
-    assert {path.name for path in screened.glob("[!.]*")} == {
-        "screen.csv",
-        "edges.csv",
-        "report.html",
-    }
+    tables = {"screen", "edges", "features", "donors"}
+    assert {path.stem for path in screened.glob("*.csv")} == tables
     assert len(pd.read_csv(screened / "screen.csv")) == 10
     assert pd.read_csv(screened / "edges.csv")[["source", "target"]].to_numpy().tolist() == [
         ["y1", "y2"]
@@ -182,6 +195,9 @@ def test_a_screen_finds_the_planted_pair_and_says_what_it_left_out(screened):
     page = BeautifulSoup((screened / "report.html").read_text("utf-8"), "html.parser")
     assert "4 cells are left out" in page.ul.text
     assert "4 tests have no result" in page.ul.text
+    assert "1 is a discovery" in (finding := page.select_one(".finding").text)
+    assert "The surest is y1 with y2" in finding
+    assert "none was allowed for" in page.dl.text
 
 
 def test_a_stopped_screen_resumes(screening, screened, tmp_path, monkeypatch):
@@ -207,6 +223,109 @@ def test_chosen_features_on_a_dask_scheduler_with_a_refit(screening, tmp_path):
     assert result.exit_code == (3 if "warning" in refits else 0), result.output
     assert len(pd.read_csv(tmp_path / "screen.csv")) == 2
     assert refits.loc["tau1", "estimate"] == pytest.approx(1.5, abs=0.4)
+    saved = omics_pymc.load(tmp_path / "refit1.nc").summary()
+    assert saved.loc["tau1", "estimate"] == pytest.approx(refits.loc["tau1", "estimate"])
+
+
+def test_refits_stop_at_an_interruption_and_outlive_a_failure(screening, tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError("no room")
+
+    fit = mock_fit(CopulaModel(simulate("PLN", 50, random_seed=1), ("y1", "y2")))
+    fit.run = replace(fit.run, interrupted=True)
+    monkeypatch.setattr(CopulaModel, "fit", lambda *_, **__: fit)
+    result = run(*screening, "--refit", 3, "--out", tmp_path / "stopped")
+    assert (result.exit_code, "interrupted at pair 1" in result.stdout) == (3, True)
+    assert [path.name for path in tmp_path.rglob("*.nc")] == ["refit1.nc"]
+
+    monkeypatch.setattr(report, "of_screen", exhausted)
+    result = run(*screening, "--refit", 3, "--out", tmp_path / "failed")
+    (kept,) = (tmp_path / "failed").rglob("*.nc")
+    assert (result.exit_code, str(kept.parent) in result.stderr) == (1, True)
+    pd.testing.assert_frame_equal(omics_pymc.load(kept).summary(), fit.summary())
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, counts, cells):
+    """A file of 24 genes with a mask of the first six, and the options that go with it."""
+    path = tmp_path_factory.mktemp("study") / "cells.h5ad"
+    var = pd.DataFrame({"highly_variable": np.arange(24) < 6}, counts.columns)
+    obs = cells.assign(kind=np.where(np.arange(len(cells)) % 2, "<T>", "B"))
+    anndata.AnnData(counts.to_numpy(), obs, var).write_h5ad(path)
+    return [path, "--donor", "donor", "--correlation", "~ Group"]
+
+
+def finding_in(folder):
+    page = BeautifulSoup((folder / "report.html").read_text("utf-8"), "html.parser")
+    return page.select_one(".finding").text
+
+
+def test_listed_pairs_by_cell_type_with_only_the_best_kept(study, tmp_path):
+    (tmp_path / "pairs.csv").write_text("ligand,receptor\ng2,g3\ng1,g0\ng4,g9\n")
+    chosen = ["--pairs", tmp_path / "pairs.csv", "--by", "kind", "--top", 1, "--joint"]
+    result = run("screen", *study, *chosen, "--out", tmp_path)
+    assert result.exit_code == 0, result.output
+    best = pd.read_csv(tmp_path / "screen.csv").iloc[:, :3]
+    assert best.to_numpy().tolist() == [["<T>", "g1", "g0"], ["B", "g1", "g0"]]
+    assert len(pd.read_parquet(tmp_path / "screen.parquet")) == 6
+    assert re.search("at least 2 are discoveries.*g1 with g0 in (<T>|B)", finding_in(tmp_path))
+
+
+def test_sets_from_a_gmt_file(study, options, tmp_path):
+    (tmp_path / "sets.gmt").write_text("=first\t\tg0\tg1\nrest\t\tg2\tg3\tg4\tg5\n")
+    result = run("sets", *study, "--sets", tmp_path / "sets.gmt", "--out", tmp_path)
+    assert result.exit_code == 0, result.output
+    expected = screen_sets(study[0], sets=tmp_path / "sets.gmt", **options)
+    assert_allclose(pd.read_csv(tmp_path / "sets.csv")["p_value"], expected["p_value"])
+    assert list(pd.read_csv(tmp_path / "members.csv")["set"]) == ["'=first"] * 2 + ["rest"] * 4
+    assert "The surest is within =first" in finding_in(tmp_path)
+    assert run("sets", *study, "--out", tmp_path, "--overwrite").exit_code == 0
+    assert finding_in(tmp_path) == "No module was found."
+
+
+def test_correlations_of_marked_genes_as_matrices(study, tmp_path):
+    result = run(
+        "correlations", *study, "--mask", "highly_variable", "--matrices", "--out", tmp_path
+    )
+    assert result.exit_code == 0, result.output
+    matrices = pd.read_csv(tmp_path / "matrices.csv", index_col=["Group", "feature"])
+    assert matrices.shape == (12, 6)
+    assert matrices.loc[("Post", "g0"), "g1"] == pytest.approx(np.tanh(0.9), abs=0.07)
+    assert "most widely for g0 with g1" in finding_in(tmp_path)
+
+
+def test_changes_rankings_curves_and_matrices_are_drawn_from_their_tables(
+    results, counts, cells, options
+):
+    ax = plots.changes(results, ax=new_axes())
+    assert ax.get_yticklabels()[0].get_text() == "g0 with g1"
+    assert_allclose(
+        [line.get_xdata()[0] for line in ax.lines[:2]],
+        results.loc[0, ["rho_reference", "rho_level"]].tolist(),
+    )
+    ranked = rank_features(results)
+    assert_allclose(
+        [bar.get_width() for bar in plots.ranking(ranked, new_axes()).patches], ranked["score"][:15]
+    )
+
+    table = correlations(counts.iloc[:, :3], cells, **options, each_donor=True)
+    ax = plots.curves(table, ("g1", "g0"), ax=new_axes())
+    assert_allclose(
+        [line.get_ydata() for line in ax.lines[:8]], table["rho"][:16].to_numpy().reshape(8, 2)
+    )
+    matrix = correlation_matrices(table)["d0", "Pre"]
+    ax = plots.matrix(matrix, ax=new_axes())
+    order = [tick.get_text() for tick in ax.get_xticklabels()]
+    assert_allclose(ax.images[0].get_array(), matrix.loc[order, order])
+
+
+def test_poor_mixing_of_a_margin_alone_is_said_to_be_so(fit):
+    idata = fit.idata.copy(deep=True)
+    idata["posterior"]["alpha2"].values[0] += 1
+    stuck = type(fit)(fit.builder, idata, replace(fit.run, pareto_k=1.0))
+    assert f"dropout of {FEATURES[1]}, and" in findings.of_poor_mixing(stuck)
+    idata["posterior"]["tau"].values[0] += 1
+    assert findings.of_poor_mixing(type(fit)(fit.builder, idata, stuck.run)) == ""
 
 
 def test_volcano_and_heat_map_put_each_pair_in_its_place(screened):

@@ -1,27 +1,15 @@
 """Newton's method for many small regressions at once, from a density's gradient in each cell."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
-import pymc as pm
 
 _STEP = 1e-4  # for second derivatives
 _MOST_STEPS = 100
-
-#: PyTensor's graphs and caches are not safe to build in several threads at once.
-compiling = threading.Lock()
-
-
-def compile_for_threads(inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
-    """Compile a graph. A PyTensor function itself holds state, and the interpreter lock."""
-    inner = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
-    return numba.njit(nogil=True)(lambda *arrays: inner(*arrays))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +31,12 @@ class Regressions:
     derivatives : callable
         From flat responses and predictors to each cell's log density, then its derivative by each
         predictor.
-    responses : sequence of ndarray (regression, cell)
+    responses : ndarray (regression, cell)
     parts : sequence of Part
     """
 
     derivatives: Callable[..., Any]
-    responses: Sequence[np.ndarray]
+    responses: np.ndarray
     parts: Sequence[Part]
 
     @cached_property
@@ -64,9 +52,9 @@ class Regressions:
     def _precision(self) -> np.ndarray:
         return np.concatenate([np.full(p.design.shape[1], p.sd**-2) for p in self.parts])
 
-    def mode(self, start: np.ndarray | None = None) -> np.ndarray:
+    def mode(self) -> np.ndarray:
         """The coefficients (regression, term) at the posterior mode; NaN where none is found."""
-        best = (self._centre if start is None else start).copy()
+        best = self._centre.copy()
         step, height = np.zeros_like(best), np.full(len(best), -np.inf)
         rows = np.arange(len(best))
         for _ in range(_MOST_STEPS):
@@ -100,11 +88,11 @@ class Regressions:
 
     def _expand(self, rows: np.ndarray, coefficients: np.ndarray) -> tuple[np.ndarray, ...]:
         """The log posterior, its gradient and its negative Hessian."""
-        responses, linear = [y[rows].ravel() for y in self.responses], self.predictors(coefficients)
+        responses, linear = self.responses[rows].ravel(), self.predictors(coefficients)
         designs = [part.design for part in self.parts]
 
         def evaluate(predictors: list[np.ndarray]) -> list[np.ndarray]:
-            return [a.reshape(len(rows), -1) for a in self.derivatives(*responses, *predictors)]
+            return [a.reshape(len(rows), -1) for a in self.derivatives(responses, *predictors)]
 
         logp, *slopes = evaluate(linear)
         departure = coefficients - self._centre[rows]
