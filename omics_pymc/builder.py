@@ -3,6 +3,7 @@
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -120,6 +121,21 @@ class ModelBuilder[F: Fit](ABC):
         """
         return {}
 
+    def effect_sizes(self, model: pm.Model) -> dict[str, float]:
+        """Name the group effects, for the sampler ``"guided"``.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From ``build``.
+
+        Returns
+        -------
+        dict
+            The rough size of each Deterministic that holds effects along one dimension.
+        """
+        return {}
+
     def fit(
         self,
         sampler: str | None = None,
@@ -199,9 +215,18 @@ class ModelBuilder[F: Fit](ABC):
             from omics_pymc.inference.approximate import LaplaceChains
 
             return LaplaceChains(model, layout, settings)
+        if settings.sampler == "guided":
+            from omics_pymc.inference.guided import GuidedChains
+
+            with suppress(NotImplementedError):
+                guided = GuidedChains(model, layout, settings, self.effect_sizes(model))
+                if guided.adequate:
+                    return guided
         from omics_pymc.inference.nuts import NutsChains
 
-        return NutsChains(model, layout, settings, self.nuts_options())
+        chains = NutsChains(model, layout, settings, self.nuts_options())
+        chains.stand_in = "nuts"
+        return chains
 
 
 def _set_aside(idata: xr.DataTree) -> str:

@@ -41,6 +41,7 @@ from scdeco_pymc.means import mean_formula
 from scdeco_pymc.priors import Priors
 
 _MOST_FOR_METROPOLIS = 50  # parameters; beyond them a joint proposal is seldom accepted
+_CELLS_FOR_GUIDE = 10  # for each parameter; with fewer the likelihood is far from normal
 
 
 class CopulaModel(ModelBuilder[CopulaFit]):
@@ -70,7 +71,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
     dropout : str or pair
     depth : str, None or a pair
         A column of sequencing depths. For counts with no `offset`, ``"auto"`` takes a usual column
-        such as ``total_counts``, else the cells' sums over at least 100 features, else none.
+        such as ``total_counts``, else the cells' sums over enough features, else none.
     offset : str or pair, optional
         A column that is added to the mean's predictor as it is.
     priors : Priors
@@ -95,7 +96,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
     ['eta1', 'eta2', 'beta1', 'beta2', 'tau']
     """
 
-    samplers = ("nuts", "metropolis", "laplace")
+    samplers = ("nuts", "metropolis", "guided", "laplace")
 
     def __init__(
         self,
@@ -349,7 +350,9 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         return [Block(block) for block in blocks if block]
 
     def default_sampler(self) -> str:
-        """Metropolis while the posterior is close to normal, and otherwise NUTS.
+        """Metropolis while the posterior is close to normal, and with group effects a guide.
+
+        NUTS serves models that are too large for those.
 
         Returns
         -------
@@ -357,8 +360,29 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         """
         designs = [predictor.design for predictor in self.predictors]
         size = 2 + sum(len(design.terms) for design in designs)
-        grouped = any(design.groups for design in designs)
-        return "nuts" if grouped or size > _MOST_FOR_METROPOLIS else "metropolis"
+        effects = sum(len(term.levels) for design in designs for term in design.groups)
+        if not effects and size <= _MOST_FOR_METROPOLIS:
+            return "metropolis"
+        return "guided" if (size + effects) * _CELLS_FOR_GUIDE <= len(self.values) else "nuts"
+
+    def effect_sizes(self, model: pm.Model) -> dict[str, float]:
+        """Each group effect, whose size is in inverse proportion to its covariate's.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From `build`.
+
+        Returns
+        -------
+        dict
+        """
+        sizes = {
+            predictor.effect_name(term): float(np.mean(term.values**2) ** -0.5)
+            for predictor in self.predictors
+            for term in predictor.design.groups
+        }
+        return {name: size for name, size in sizes.items() if name in model.named_vars_to_dims}
 
     def result(self, idata: xr.DataTree, run: Run) -> CopulaFit:
         """Wrap draws in a `CopulaFit`.

@@ -51,6 +51,7 @@ class Chains(ABC):
     thin: int = 1
     seconds: float = 0.0
     pareto_k: float | None = None
+    stand_in: str | None = None  # this sampler's name, in case another was asked for
 
     @abstractmethod
     def advance(self, steps: int) -> list[int]:
@@ -130,7 +131,7 @@ def _rounds(
             chains.retune(steps)
         steps = min(_next_round(steps, worst), chains.longest)
     run = Run(
-        sampler=settings.sampler,
+        sampler=chains.stand_in or settings.sampler,
         seed=settings.seed,
         sampled=sampled,
         chains=settings.chains,

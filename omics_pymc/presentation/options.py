@@ -50,7 +50,9 @@ class Sampling:
 
     sampler: Annotated[
         str | None,
-        option("nuts, metropolis or (scdeco) laplace. Default: the best suited.", "Sampling"),
+        option(
+            "nuts, metropolis or (scdeco) guided or laplace. Default: the best suited.", "Sampling"
+        ),
     ] = None
     draws: Annotated[int | None, option("In each chain. Default: until converged.", "Sampling")] = (
         None

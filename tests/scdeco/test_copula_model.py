@@ -220,8 +220,12 @@ def test_donor_effects_widen_the_interval_and_have_rows_of_their_own():
     truth = {"beta1": 2, "beta2": 2, "tau": 0.8, "group_sd": 0.7}
     data = simulate("GA", donors(800), **shape, **truth, random_seed=2)
     fit = CopulaModel(data, FEATURES, "GA", **shape).fit(chains=2, **QUIET)
-    assert fit.converged
+    assert (fit.converged, fit.run.sampler) == (True, "guided")
     summary = fit.summary()
+    by_nuts = fit.builder.fit("nuts", chains=2, **QUIET).summary()
+    width = by_nuts["upper"] - by_nuts["lower"]
+    for column, share in ("estimate", 0.05), ("lower", 0.15), ("upper", 0.2):
+        assert ((summary[column] - by_nuts[column]).abs() < share * width).all()
     for name in "tau0", "tau_1|donor_sd":
         assert summary.loc[name, "lower"] < data.attrs["truth"][name] < summary.loc[name, "upper"]
     assert summary.loc["tau0", "upper"] - summary.loc["tau0", "lower"] > 2 * 4 * 2 / np.sqrt(800)
@@ -231,6 +235,14 @@ def test_donor_effects_widen_the_interval_and_have_rows_of_their_own():
     assert list(fit.group_effects()["level"]) == list(own.index)
     with pytest.raises(InputError, match="not fitted: 'new'"):
         fit.correlation({"donor": "new"})
+
+
+def test_nuts_stands_in_where_a_quadratic_would_be_a_poor_guide():
+    shape = {"correlation": "~ 1 + (1 | donor)", "mean": "~ 1"}
+    data = simulate("GA", donors(60, 30), **shape, beta1=2, beta2=2, tau=2, random_seed=2)
+    builder = CopulaModel(data, FEATURES, "GA", **shape)
+    assert builder.default_sampler() == "nuts"
+    assert builder.fit("guided", draws=20, tune=20, chains=1, **QUIET).run.sampler == "nuts"
 
 
 def test_a_spline_follows_a_correlation_that_rises_and_falls():
