@@ -1,17 +1,18 @@
 """CopulaModel on real data, with default settings. Add "donors" for a fit with donor effects."""
 
 import sys
+from functools import partial
 
 from measure import data_folder, measure, report
 
 from scdeco_pymc import CopulaModel
 
 
-def macrophages(correlation="~ T(Group, 'Pre')"):
+def macrophages(marginals, correlation="~ T(Group, 'Pre')"):
     folder = data_folder("sc_tnbc_myeloid_gse266919")
     counts, cells = folder / "counts.csv.gz", folder / "cells.csv.gz"
     pair = ("C1QB", "C1QC")
-    return CopulaModel(counts, pair, "NB", cells, correlation=correlation, depth="n_counts")
+    return CopulaModel(counts, pair, marginals, cells, correlation=correlation)
 
 
 def rna_and_protein():
@@ -19,17 +20,20 @@ def rna_and_protein():
     return CopulaModel(
         [folder / "counts.csv.gz", folder / "adt_counts.csv"],
         ("CD3E", "CD3-TATCCCTTGGGATGG"),
-        ("ZINB", "NB"),
+        None,
         folder / "cells.csv",
         depth=("rna_total", "adt_total"),
     )
 
 
 def main():
-    cases = {"TNBC, C1QB with C1QC": macrophages, "PBMC, CD3E with CD3": rna_and_protein}
+    cases = {f"TNBC, C1QB with C1QC, {name}": partial(macrophages, name) for name in ("PLN", "NB")}
+    cases["PBMC, CD3E with CD3"] = rna_and_protein
     if "donors" in sys.argv[1:]:
         formula = "~ T(Group, 'Pre') + (T(Group, 'Pre') | Patient)"
-        cases = {"TNBC, with donor effects": lambda: macrophages(formula)}
+        cases = {
+            f"With donors, {name}": partial(macrophages, name, formula) for name in ("PLN", "NB")
+        }
     for label, make in cases.items():
         with measure() as usage:
             fit = make().fit(random_seed=1, progressbar=False)

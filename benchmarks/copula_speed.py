@@ -39,6 +39,9 @@ def reference():
     for name, rate in R_RATES.items():
         fit = timed(f"{name}, 4 x 2,000 draws", reference_model(name), draws=2000)
         print(f"    {ess_per_second(fit) / rate:.0f} times R scDECO")
+    data = REFERENCE.parent / "poisson_gamma_data.csv"
+    fit = timed("scdeco.pg's data", model_of(data, "ZIPG", correlation="~ x3", dropout="~ 1"))
+    print(f"    {ess_per_second(fit) / 0.016:,.0f} times R scDECO")
     fit = timed("zinb_ziga, Laplace", reference_model("zinb_ziga"), sampler="laplace")
     print(f"    {fit.sampling_seconds:.2f} CPU s without building; k = {fit.run.pareto_k:.2f}")
 
@@ -121,6 +124,8 @@ def others():
         "Counts near 10,000": ("NB", 2500, {}, {"beta1": (9, 0.5), "beta2": (9, 0.5)}),
         "Counts near 0.1": ("NB", 2500, {}, {"beta1": (-2.5, 0.5), "beta2": (-2.5, 0.5)}),
         "NB with rho 0.96": ("NB", 2500, {}, {"tau": (4, 0.1)}),
+        "PLN": ("PLN", 2500, {}, {}),
+        "PLN near 0.1": ("PLN", 2500, {}, {"beta1": (-2.5, 0.5), "beta2": (-2.5, 0.5)}),
         "ZOIBeta and NB": (("ZOIBeta", "NB"), 2500, {}, {}),
         "100,000 cells in two groups, NB": ("NB", groups, {"correlation": "~ Group"}, {}),
     }

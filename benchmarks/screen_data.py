@@ -1,60 +1,77 @@
-"""Data for the screen's benchmarks: the TNBC macrophages, and simulated genomes."""
+"""Data for the screen's benchmarks: real tables, and simulated genomes."""
 
 import numpy as np
 import pandas as pd
 from measure import data_folder
-from scipy import special
+from scipy import sparse
 
-from scdeco_pymc import NB
-
-OPTIONS = {"correlation": "~ Group", "donor": "Patient", "depth": "n_counts", "progressbar": False}
+OPTIONS = {"correlation": "~ arm", "donor": "donor", "progressbar": False}
 
 
-def tnbc():
-    """Counts of 251 genes in 5,018 cells, and the cells' covariates."""
-    folder = data_folder("sc_tnbc_myeloid_gse266919")
-    return [pd.read_csv(folder / f"{name}.csv.gz", index_col=0) for name in ("counts", "cells")]
+def real(name):
+    """A public data set's counts and cells."""
+    return [
+        pd.read_csv(data_folder(name) / f"{n}.csv.gz", index_col=0) for n in ("counts", "cells")
+    ]
 
 
-def genome(genes, cells, seed, donors=8, changed=0.0, effect=0.6, donor_sd=0.0, shift=None):
-    """Simulate counts, cells, and the pairs whose correlation changes from Pre to Post.
+def study(cells, donors, rng):
+    """Donors with a sample in each of two arms, and depths that vary about 5,000."""
+    sample = rng.integers(2 * donors, size=cells)
+    table = {
+        "donor": sample // 2,
+        "arm": np.where(sample % 2, "b", "a"),
+        "n_counts": rng.lognormal(np.log(5000), 0.4, cells),
+    }
+    return pd.DataFrame(table, pd.Index([f"cell{k}" for k in range(cells)], name="cell_id"))
 
-    Genes load on four shared programmes, which gives most pairs a weak constant correlation. Genes
-    2k and 2k + 1 are also tied by a tau of their own, drawn from N(0.4, 0.7**2). It moves by
-    +-`effect` in the share `changed` of those pairs. With `donor_sd`, every tau and every loading
-    varies between samples and between donors, as every mean always does. Samples differ about
-    tenfold in size. `shift` makes the "mean", "depth" or "dropout" differ between the groups.
-    """
+
+def slabs(genes, cells, level, rng):
+    """Poisson-lognormal counts from five factors, for 2,000 cells at a time."""
+    loadings = rng.normal(0, 0.25, (5, genes)).astype("f4")
+    means = rng.normal(level, 1.1, genes).astype("f4")
+    for depth in np.array_split(cells["n_counts"].to_numpy(), -(-len(cells) // 2000)):
+        z = rng.standard_normal((len(depth), 5), "f4") @ loadings
+        z += rng.standard_normal(z.shape, "f4")
+        z /= np.sqrt(1 + (loadings**2).sum(axis=0))
+        yield rng.poisson(np.exp(means + 0.7 * z) * (depth[:, None] / 5000)).astype("i4")
+
+
+def dense_genome(genes, size, seed):
+    """Tables of counts, about 57% of them 0, and of cells."""
     rng = np.random.default_rng(seed)
-    sizes = rng.lognormal(0, 0.6, 2 * donors)
-    sample = np.sort(rng.choice(2 * donors, cells, p=sizes / sizes.sum()))
-    donor, post = sample // 2, sample % 2
-    depth = rng.lognormal(0, 0.5, cells) * (3.0 if shift == "depth" else 1.0) ** post
-    ids = pd.Index([f"cell{k}" for k in range(cells)], name="cell_id")
-    group = pd.Categorical.from_codes(post, ["Pre", "Post"])
-    table = pd.DataFrame({"Patient": donor, "Group": group, "n_counts": depth * 5000}, ids)
+    cells = study(size, 8, rng)
+    counts = np.vstack(list(slabs(genes, cells, -0.75, rng)))
+    return pd.DataFrame(counts, cells.index).add_prefix("gene"), cells
 
-    def by_sample(sd, *shape):
-        of_donor = np.repeat(rng.normal(0, sd, (*shape, donors)), 2, axis=-1)
-        return (of_donor + rng.normal(0, sd, (*shape, 2 * donors)))[..., sample]
 
-    programmes = rng.standard_normal((4, cells))
-    names = [f"gene{k}" for k in range(genes)]
-    counts, planted = np.empty((genes, cells), np.int32), set()
-    partner = np.zeros(cells)  # the latent of the gene before
-    for gene in range(genes):
-        own = rng.standard_normal(cells)
-        if gene % 2:
-            change = effect * rng.choice([-1, 1]) * (rng.random() < changed)
-            rho = np.tanh((rng.normal(0.4, 0.7) + change * post + by_sample(donor_sd)) / 2)
-            own = rho * partner + np.sqrt(1 - rho**2) * own
-            planted |= {(names[gene - 1], names[gene])} if change else set()
-        partner = own
-        loadings = rng.normal(0, 0.2, (4, 1)) + by_sample(donor_sd / 2, 4)
-        z = (own + (loadings * programmes).sum(axis=0)) / np.sqrt(1 + (loadings**2).sum(axis=0))
-        log_mean = rng.normal(0.5, 1.2) + by_sample(0.25) + (shift == "mean") * rng.normal() * post
-        dropout = (shift == "dropout") * np.where(post, rng.uniform(0.2, 0.5), 0.05)
-        counts[gene] = NB(zero_inflated=True).draw(
-            special.ndtr(z), dropout, mu=np.exp(log_mean) * depth, alpha=rng.lognormal(1, 0.6)
-        )
-    return pd.DataFrame(counts.T, ids, names), table, planted
+def sparse_genome(genes, size, seed):
+    """An AnnData with about 90% zeros."""
+    import anndata
+
+    rng = np.random.default_rng(seed)
+    cells = study(size, 8, rng)
+    blocks = [sparse.csr_array(slab, dtype="f4") for slab in slabs(genes, cells, -3.0, rng)]
+    var = pd.DataFrame(index=[f"gene{k}" for k in range(genes)])
+    return anndata.AnnData(sparse.vstack(blocks), cells, var)
+
+
+def modular(cells, rng, share_in_b=0.5, level=-1.5, factor=1.0, spread=1.0):
+    """Four modules of 20 genes with a correlation of 0.5, and 120 genes that stand alone.
+
+    In arm b the first module's correlation is `share_in_b`, every other gene's level is multiplied
+    by `factor`, and the variance of log expression by `spread`. Expression is skewed by a mixture
+    of two spreads, so it is neither lognormal nor gamma. Donors differ in each gene's level.
+    """
+    in_b, n = (cells["arm"] == "b").to_numpy()[:, None], len(cells)
+    share = np.tile(np.repeat([0.5, 0], [80, 120]), (n, 1))
+    share[:, :20] = np.where(in_b, share_in_b, 0.5)
+    programmes = rng.standard_normal((n, 10)).repeat(20, axis=1)
+    z = np.sqrt(share) * programmes + np.sqrt(1 - share) * rng.standard_normal(share.shape)
+    z *= np.where(z > 0, 0.9, 0.6) * np.where(in_b, np.sqrt(spread), 1)
+    by_donor = rng.normal(0, 0.2, (cells["donor"].max() + 1, 200))[cells["donor"]]
+    means = (
+        np.exp(rng.normal(level, 0.7, 200) + by_donor + z) * cells[["n_counts"]].to_numpy() / 5000
+    )
+    means[:, ::2] *= np.where(in_b, factor, 1)
+    return pd.DataFrame(rng.poisson(means), cells.index).add_prefix("gene")

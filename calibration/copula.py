@@ -20,6 +20,7 @@ PRIORS = Priors(
 
 _X, _W = np.random.default_rng(0).normal([[3], [0]], [[2], [1]], (2, N_CELLS))
 _DONOR = np.arange(N_CELLS) % N_DONORS
+_DEPTH = 10.0  # for counts of expression, or 60 cells would say nothing of rho
 
 
 class WrongLink(CopulaModel):
@@ -35,6 +36,10 @@ def _quantile(family: str, u: np.ndarray, linear: np.ndarray, alpha: float) -> n
         mu = special.expit(linear)
         return stats.beta.ppf(u, mu * alpha, (1 - mu) * alpha)
     mu = np.exp(linear)
+    if family.endswith("PLN"):  # of expression, as for PG
+        return stats.lognorm.ppf(u, np.sqrt(np.log1p(1 / alpha)), scale=mu / np.sqrt(1 + 1 / alpha))
+    if family.endswith("PG"):
+        return stats.gamma.ppf(u, alpha, scale=mu / alpha)
     if family.endswith("NB"):
         return stats.nbinom.ppf(u, alpha, alpha / (alpha + mu))
     return stats.gamma.ppf(u, mu * alpha, scale=1 / alpha)
@@ -64,13 +69,17 @@ def simulate(
     tau = line("tau", _X, 0, PRIORS.correlation_sd) + by_donor("tau", PRIORS.correlation_group_sd)
     rho, (first, noise) = np.tanh(tau / 2), rng.standard_normal((2, N_CELLS))
     uniforms = stats.norm.cdf([first, rho * first + np.sqrt(1 - rho**2) * noise])
-    cells = pd.DataFrame({"x": _X, "w": _W, "donor": _DONOR})
+    cells = pd.DataFrame({"x": _X, "w": _W, "donor": _DONOR, "reads": _DEPTH})
     for k, (family, u) in enumerate(zip(families, uniforms, strict=True), start=1):
         linear = line(f"beta{k}", _X, MEAN, PRIORS.mean_sd)
         linear += by_donor(f"beta{k}", PRIORS.group_sd)
         alpha = truth[f"alpha{k}"] = rng.lognormal(np.log(ALPHA), LOG_ALPHA_SD)
         dropout = share(f"eta{k}") if family.startswith("Z") else 0.0
         saturation = share(f"saturation{k}") if "OI" in family else 0.0
+        if family.endswith(("PLN", "PG")):
+            counts = rng.poisson(_quantile(family, u, linear + np.log(_DEPTH), alpha))
+            cells[f"y{k}"] = counts * (rng.random(N_CELLS) >= dropout)
+            continue
         u = (u - dropout) / (1 - dropout) / (1 - saturation)
         cells[f"y{k}"] = np.select([u < 0, u > 1], [0, 1], _quantile(family, u, linear, alpha))
     return cells, truth
@@ -93,10 +102,10 @@ def replicate(
     """Simulate cells and fit them."""
     cells, truth = simulate(families, donors, rng)
     formula = "~ x + (1 | donor)" if donors else "~ x"
-    model = builder(
-        cells, ("y1", "y2"), families, correlation=formula, dropout="~ w", priors=PRIORS
-    )
-    draws = 300 if sampler == "nuts" else 1200
+    depth = ["reads" if family.endswith(("PLN", "PG")) else None for family in families]
+    formulas: dict[str, Any] = {"correlation": formula, "mean": formula, "dropout": "~ w"}
+    model = builder(cells, ("y1", "y2"), families, **formulas, depth=depth, priors=PRIORS)
+    draws = {"nuts": 300, "guided": 600}.get(sampler, 1200)
     fit = model.fit(sampler, draws, chains=1, random_seed=rng, progressbar=False)
     posterior = {name: fit.idata["posterior"][name].to_numpy()[0] for name in truth}
     return _with_distance(truth, cells), _with_distance(posterior, cells)
@@ -104,10 +113,13 @@ def replicate(
 
 CASES = [
     Case("nb-zinb", partial(replicate, ("NB", "ZINB"), "metropolis")),
+    Case("pln-zipg", partial(replicate, ("PLN", "ZIPG"), "metropolis")),
+    Case("zipln-zinb", partial(replicate, ("ZIPLN", "ZINB"), "metropolis")),
     Case("ga-beta", partial(replicate, ("GA", "Beta"), "metropolis")),
     Case("ziga-zibeta", partial(replicate, ("ZIGA", "ZIBeta"), "metropolis")),
     Case("oibeta-zoibeta", partial(replicate, ("OIBeta", "ZOIBeta"), "metropolis")),
     Case("zinb-ziga-nuts", partial(replicate, ("ZINB", "ZIGA"), "nuts")),
     Case("donors-nuts", partial(replicate, ("NB", "GA"), "nuts", donors=True)),
+    Case("donors-guided", partial(replicate, ("PLN", "PG"), "guided", donors=True)),
     Case("wrong-link", partial(replicate, ("GA", "Beta"), "metropolis", builder=WrongLink), True),
 ]

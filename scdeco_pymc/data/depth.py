@@ -14,12 +14,14 @@ from scdeco_pymc.marginals.base import Marginal
 from scdeco_pymc.marginals.links import LOG
 
 AUTO = "auto"
-#: A sum over fewer features moves with each of them, and so ties them together.
-ENOUGH_FEATURES = 100
+#: A sum over few features moves with each of them, and so ties them together. It serves as a depth
+#: over so many, or over half as many if no handful of them makes up most of it.
+ENOUGH_FEATURES = 200
+_EVEN_SHARE = 20  # the inverse of the sum of the features' squared shares
 
 _USUAL = ("total_counts", "n_counts", "nCount_RNA")
 #: These may mean something else, so they count only if they rise with the cells' counts.
-_INFORMAL = ("nUMI", "n_umis", "library_size", "depth", "total")
+_INFORMAL = ("nUMI", "n_umis", "library_size", "depth")
 _OF_PEAKS = ("nCount_peak", "nCount_peaks", "nCount_ATAC")
 _PEAK = r"(?:chr)?[0-9A-Z]+[:_-][0-9]{3,}[:_-][0-9]{3,}"
 _SUM = "sum over"
@@ -68,8 +70,14 @@ class DepthFinder:
             if not doubtful or _rise_together(values, source.sums(features)):
                 several = len(self._dataset.measurements) > 1
                 return self._dataset.derive(f"{name} of {owner}", values) if several else name
-        if len(features) < ENOUGH_FEATURES:
+        if len(features) < ENOUGH_FEATURES / 2:
             return None
+        if len(features) < ENOUGH_FEATURES:
+            totals = np.sum(
+                [np.ravel(b.sum(axis=0)) for b in source.row_blocks(features)], 0, float
+            )
+            if not totals.sum() ** 2 > _EVEN_SHARE * totals @ totals:
+                return None
         sums = pd.Series(source.sums(features), source.cells)
         return self._dataset.derive(f"{_SUM} {len(features):,} features of {owner}", sums)
 

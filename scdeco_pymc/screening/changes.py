@@ -47,6 +47,8 @@ class Change(NamedTuple):
     error : ndarray
         The standard error of ``level - reference`` that the weights imply.
     test : Disagreement
+    informed : ndarray of bool
+        Whether the cells say anything of any of its coefficients.
     """
 
     rho: np.ndarray
@@ -56,6 +58,7 @@ class Change(NamedTuple):
     variance: np.ndarray
     error: np.ndarray
     test: Disagreement
+    informed: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,9 +139,19 @@ class Tester:
                 test = Disagreement(z, np.maximum(estimates.misfit, 1.0), df)
             else:
                 test = disagreement(fit, hypothesis.contrasts)
+            informed = error < LARGEST_SE
+            if len(own := hypothesis.columns) > 1:  # a feature may be off at one end of a curve
+                informed = fit.weights[own, own].sum(axis=1).max(axis=0) > LARGEST_SE**-2
             reference = origin @ coefficients
             yield Change(
-                coefficients[0], reference, reference + difference, value, variance, error, test
+                coefficients[0],
+                reference,
+                reference + difference,
+                value,
+                variance,
+                error,
+                test,
+                informed,
             )
 
     def rows(self, tile: Iterable[Estimates]) -> pd.DataFrame:
@@ -208,7 +221,7 @@ class Tester:
 
 def status_of(estimates: Estimates, change: Change) -> np.ndarray:
     """Each pair's `Status` for one hypothesis."""
-    lacking = [estimates.status > 0, ~(change.error < LARGEST_SE), ~(change.test.df >= FEWEST_DF)]
+    lacking = [estimates.status > 0, ~change.informed, ~(change.test.df >= FEWEST_DF)]
     reasons: list[Any] = [estimates.status, Status.NO_INFORMATION, Status.TOO_FEW_DONORS]
     return np.select(lacking, reasons, Status.OK).astype(np.int8)
 

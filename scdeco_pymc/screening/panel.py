@@ -13,7 +13,7 @@ from omics_pymc.errors import InputError, listing
 from omics_pymc.io.tables import label, labels, open_table
 from scdeco_pymc.arguments import column_name, pair
 from scdeco_pymc.data.dataset import Dataset
-from scdeco_pymc.data.depth import AUTO, ENOUGH_FEATURES, DepthFinder, is_count
+from scdeco_pymc.data.depth import AUTO, DepthFinder, is_count
 from scdeco_pymc.data.features import annotation_columns, measured_columns
 from scdeco_pymc.data.sources import Source
 from scdeco_pymc.marginals.base import Marginal
@@ -139,7 +139,7 @@ def _kinds(
         if given == AUTO and depth is None and is_count(marginal) and len(names) > FEW_FEATURES:
             raise InputError(
                 f"Cannot find the sequencing depth of {source.name}: it has no column such as "
-                f"total_counts, and fewer than {ENOUGH_FEATURES} features to add up. Without a "
+                "total_counts, and a sum over its features would follow a few of them. Without a "
                 "depth, the cells' sizes correlate every pair. Name the column with depth=, or "
                 "pass depth=None if there is none."
             )

@@ -71,7 +71,7 @@ def screen(
         modality. None is PLN, so that rho is the correlation of expression.
     depth : optional
         Given in the same ways. ``"auto"`` takes a usual column such as ``total_counts``, else the
-        cells' sums over at least 100 features. None states that there is no depth.
+        cells' sums over enough features. None states that there is no depth.
     layer : str, optional
     features, against : str, list of str or boolean mask, optional
         With neither, all pairs. With `features`, all pairs among them. With both, each of one list

@@ -1,12 +1,15 @@
 """PLN and PG: their density against dense quadrature, its gradients, and their draws."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from pytensor.gradient import verify_grad
 from scipy import special, stats
 
-from scdeco_pymc import GaussianCopula
+from scdeco_pymc import CopulaModel, GaussianCopula
 
 PYTHON = "FAST_COMPILE"  # runs the kernels without compiling a graph around them
 Z = np.linspace(-14, 14, 2801)
@@ -112,3 +115,12 @@ def test_counts_in_the_millions_give_the_bivariate_lognormal():
     exact = stats.multivariate_normal(np.log([1e6, 1e6]) - sd**2 / 2, covariance).logpdf(np.log(y))
     found = logp("PLN", y, mu=1e6, alpha=1.0, rho=0.7)
     assert found == pytest.approx(exact - np.log(y).sum(), abs=1e-4)
+
+
+def test_the_truth_of_rs_poisson_gamma_simulator_is_recovered():
+    data = pd.read_csv(Path(__file__).parents[1] / "reference" / "poisson_gamma_data.csv")
+    data = data[data["x3"] > 0]  # where it dropped out, the simulator used its mean
+    model = CopulaModel(data, ("y1", "y2"), "ZIPG", correlation="~ x3", mean="~ 1")
+    summary = model.fit(draws=300, chains=2, random_seed=1, progressbar=False).summary(0.995)
+    truth = pd.Series([-1.5, -1.5, np.log(15), np.log(15), 0.25, 0.25, -2, 0.4], summary.index)
+    assert truth.between(summary["lower"], summary["upper"]).all()

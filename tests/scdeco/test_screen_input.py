@@ -99,6 +99,11 @@ def test_with_no_depth_to_find_only_a_few_features_go_on(run, counts, cells):
     assert CopulaModel(counts, ("g0", "g1")).describe()["Feature 1"].endswith("no depth")
 
 
+def test_a_sum_that_follows_a_few_features_is_no_depth(run, wide):
+    with pytest.raises(InputError, match="would follow a few of them"):
+        run(wide[0].assign(g0=wide[0]["g0"] * 100), wide[1].drop(columns="depth"), depth="auto")
+
+
 def test_each_modality_has_its_own_depth(run, counts, cells, wide):
     counts, cells = wide
     genes, peaks = counts.iloc[:, :4], counts.iloc[:, 4:].add_prefix("p")
