@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -101,6 +101,22 @@ class ModelBuilder[F: Fit](ABC):
         """
         return None
 
+    def coordinates(self, model: pm.Model) -> Collection[str]:
+        """Name the free variables that serve only the sampler, and stay out of the posterior.
+
+        Deterministics then hold what they mean, so that a saved fit does not depend on them.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From ``build``.
+
+        Returns
+        -------
+        collection of str
+        """
+        return ()
+
     def default_sampler(self) -> str:
         """Name the sampler that serves this model best.
 
@@ -197,7 +213,7 @@ class ModelBuilder[F: Fit](ABC):
         layout = Layout.of(model, self.start(model))
         prepare = partial(self._chains, model, layout, settings)
         try:
-            idata, run = sample(model, layout, prepare, settings)
+            idata, run = sample(model, layout, prepare, settings, self.coordinates(model))
             with stop_request(), keeping(lambda: idata):
                 return self.result(idata, run)
         except BaseException as error:

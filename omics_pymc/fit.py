@@ -28,7 +28,8 @@ class Fit:
     ----------
     builder : ModelBuilder
     idata : xarray.DataTree
-        For ArviZ. Its posterior holds every free variable and every Deterministic.
+        For ArviZ. Its posterior holds every Deterministic, and every free variable but the
+        builder's ``coordinates``.
     run : Run
     """
 

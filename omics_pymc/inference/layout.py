@@ -11,6 +11,7 @@ from pymc.initial_point import make_initial_point_fn
 from pytensor import config
 
 from omics_pymc.errors import InputError, listing
+from omics_pymc.inference.transforms import Asinh
 
 # By default PyTensor leaves the source of each function that it compiles in the temporary folder.
 # Every sampler starts from a layout, so this is set before any of them compiles.
@@ -19,12 +20,16 @@ config.generated_src_dir = config.generated_src_dir or str(config.base_compiledi
 
 @dataclass(frozen=True)
 class Slot:
-    """One free variable's place. Its shape is the unconstrained one."""
+    """One free variable's place. Its shape is the unconstrained one.
+
+    ``knee`` is that of its ``Asinh`` transform, or 0.
+    """
 
     value_name: str
     offset: int
     shape: tuple[int, ...]
     dims: tuple[str | None, ...]
+    knee: float = 0.0
 
     @property
     def span(self) -> slice:
@@ -58,7 +63,9 @@ class Layout:
         for rv in model.free_RVs:
             value_name = model.rvs_to_values[rv].name
             dims = tuple(model.named_vars_to_dims.get(rv.name, ()))
-            slots[rv.name] = Slot(value_name, offset, point[value_name].shape, dims)
+            transform = model.rvs_to_transforms[rv]
+            knee = transform.knee if isinstance(transform, Asinh) else 0.0
+            slots[rv.name] = Slot(value_name, offset, point[value_name].shape, dims, knee)
             offset = slots[rv.name].span.stop
         return cls(slots, flatten(slots, point))
 

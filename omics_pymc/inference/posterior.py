@@ -1,6 +1,6 @@
 """From flat unconstrained draws to named variables, and from those to ArviZ's groups."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from omics_pymc.inference.layout import Layout
 
 
 class BackTransform:
-    """Computes every free variable and Deterministic from unconstrained draws."""
+    """Computes the Deterministics, and the free variables but ``coordinates``, from flat draws."""
 
-    def __init__(self, model: pm.Model, layout: Layout) -> None:
-        variables = model.free_RVs + model.deterministics
+    def __init__(self, model: pm.Model, layout: Layout, coordinates: Collection[str] = ()) -> None:
+        variables = [v for v in model.free_RVs + model.deterministics if v.name not in coordinates]
         self._names = [variable.name for variable in variables]
         self._layout = layout
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from functools import partial
 
@@ -77,12 +77,16 @@ class Chains(ABC):
 
 
 def sample(
-    model: pm.Model, layout: Layout, prepare: Callable[[], Chains], settings: Settings
+    model: pm.Model,
+    layout: Layout,
+    prepare: Callable[[], Chains],
+    settings: Settings,
+    coordinates: Collection[str] = (),
 ) -> tuple[xr.DataTree, Run]:
     """Prepare chains and run them for ``settings.draws`` steps or, if None, until they converge."""
     with _progress_bar(settings.progressbar) as bar:
         task = bar.add_task("Compiling", total=None, status="slow only the first time")
-        back_transform = BackTransform(model, layout)
+        back_transform = BackTransform(model, layout, coordinates)
         with (
             threadpool_limits(1),  # the chains are the parallelism
             closing(prepare()) as chains,
@@ -136,7 +140,7 @@ def _rounds(
         sampled=sampled,
         chains=settings.chains,
         tune=chains.tune,
-        draws=posterior[sampled[0]].shape[1],
+        draws=next(iter(posterior.values())).shape[1],
         thin=chains.thin,
         sampling_seconds=chains.seconds,
         convergence=worst,

@@ -21,7 +21,7 @@ class Run:
     sampling_seconds : float
         CPU seconds of initialisation, tuning and drawing over all chains, without compiling.
     convergence : Convergence
-        The worst R-hat and bulk ESS among the free variables and Deterministics.
+        The worst R-hat and bulk ESS in the posterior.
     interrupted, out_of_time : bool
         Whether a signal (Ctrl-C or SIGTERM), or the time limit, cut the run short.
     tuned : bool

@@ -39,6 +39,8 @@ class PlacedMove:
         Positions in the vector.
     shift, power : ndarray (unit, entry) or None
         A slide follows ``dx/dt = shift + power * x``.
+    knee : ndarray (unit, entry) or None
+        Where it is not 0, the slide moves ``knee * sinh(x)`` in place of ``x``.
     repeat, every : int
         The move is made ``repeat`` times in one sweep of ``every``.
     centre : callable or None
@@ -52,6 +54,7 @@ class PlacedMove:
     index: np.ndarray
     shift: Any = None
     power: Any = None
+    knee: Any = None
     repeat: int = 1
     every: int = 1
     centre: Callable[[np.ndarray], np.ndarray] | None = None
@@ -64,11 +67,12 @@ class PlacedMove:
         """A slide's largest rate."""
         return float(np.abs(np.array([self.shift, self.power])).max())
 
-    def rates(self, x: np.ndarray) -> tuple[Any, Any]:
-        """A slide's shift and power at ``x``."""
+    def rates(self, x: np.ndarray) -> tuple[Any, Any, Any]:
+        """A slide's shift, power and knee at ``x``."""
+        knee = np.zeros(self.index.shape) if self.knee is None else self.knee
         if self.centre is None:
-            return self.shift, self.power
-        return self.shift - self.power * self.centre(x), self.power
+            return self.shift, self.power, knee
+        return self.shift - self.power * self.centre(x), self.power, knee
 
     @property
     def slides(self) -> bool:

@@ -108,7 +108,7 @@ def _signal(discrepancy: np.ndarray, noise: np.ndarray) -> np.ndarray:
 class Proposal:
     """One chain's adapted state for one move, with the buffers that the kernels work in.
 
-    ``parameters`` holds a slide's shift and power, or a block's mean, root and walk. A block has
+    ``parameters`` holds a slide's rates, or a block's mean, root and walk. A block has
     ``components``, a proposal for each coordinate, for as long as those move one at a time.
     """
 
@@ -123,7 +123,7 @@ class Proposal:
         self.uses_curvature = False
         self.parameters: tuple[np.ndarray, ...]
         if move.slides:
-            self.parameters = (move.shift, move.power)
+            self.parameters = move.rates(x)
             self.units["scale"] = _FIRST_STEP / move.speed
             self.normal, self.uniform = np.zeros((count, 1)), np.zeros((count, kernels.TAIL))
             return

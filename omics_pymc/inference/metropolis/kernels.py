@@ -145,20 +145,29 @@ def slide(
     index: np.ndarray,
     shift: np.ndarray,
     power: np.ndarray,
+    knee: np.ndarray,
     u: int,
     t: float,
 ) -> float:
     """Follow ``dx/dt = shift + power * x`` for a time ``t``, and return the log Jacobian."""
-    total = rate = growth = 0.0
+    log_jacobian = rate = growth = 0.0
     span = t
     for i in range(index.shape[1]):
         if power[u, i] != rate:
             rate = power[u, i]
             growth = math.expm1(t * rate)
             span = growth / rate if rate else t
-        y[index[u, i]] = x[index[u, i]] * (1 + growth) + span * shift[u, i]
-        total += rate
-    return t * total
+        at = index[u, i]
+        if knee[u, i] and (rate or shift[u, i]):
+            old = math.exp(x[at])
+            sinh = (old - 1 / old) / 2 * (1 + growth) + span * shift[u, i] / knee[u, i]
+            cosh = math.sqrt(1 + sinh * sinh)
+            y[at] = math.copysign(math.log(abs(sinh) + cosh), sinh)
+            log_jacobian += math.log((old + 1 / old) / (2 * cosh))
+        else:
+            y[at] = x[at] * (1 + growth) + span * shift[u, i]
+        log_jacobian += t * rate
+    return log_jacobian
 
 
 @kernel
@@ -168,6 +177,7 @@ def propose_slide(
     index: np.ndarray,
     shift: np.ndarray,
     power: np.ndarray,
+    knee: np.ndarray,
     units: np.ndarray,
     normal: np.ndarray,
     uniform: np.ndarray,
@@ -176,7 +186,8 @@ def propose_slide(
     """Propose a step along a ridge, and start ``log_ratio`` at its log Jacobian."""
     for u in range(len(index)):
         length = _choose(units[u], normal.shape[1], uniform[u, KIND], uniform[u, LENGTH])
-        log_ratio[u] = slide(x, y, index, shift, power, u, math.copysign(length, normal[u, 0]))
+        t = math.copysign(length, normal[u, 0])
+        log_ratio[u] = slide(x, y, index, shift, power, knee, u, t)
 
 
 @numba.njit(cache=True, fastmath={"reassoc"})  # the sum vectorises only if it may be reordered

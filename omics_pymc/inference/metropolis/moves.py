@@ -15,6 +15,8 @@ from omics_pymc.inference.target import PlacedMove
 
 type Along = str | tuple[str, ...] | None
 
+_PADDING = -1
+
 
 @dataclass(frozen=True)
 class Block:
@@ -32,6 +34,8 @@ class Block:
         Times in a row that the move is made in a sweep.
     every : int
         Make the move in only one sweep of so many, if it is costly and mixes fast anyway.
+    at : mapping of dimension to position, optional
+        Move only these entries, as ``{"term": 0}`` does the first term's.
 
     Examples
     --------
@@ -42,6 +46,7 @@ class Block:
     along: Along = None
     repeat: int = 1
     every: int = 1
+    at: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = [self.variables] if isinstance(self.variables, str) else self.variables
@@ -59,7 +64,8 @@ class Block:
         -------
         PlacedMove
         """
-        return PlacedMove(_positions(self, slots), repeat=self.repeat, every=self.every)
+        parts = [_by_unit(self, name, slots, self.at) for name in self.variables]
+        return PlacedMove(_join(self, parts), repeat=self.repeat, every=self.every)
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,9 @@ class Slide:
     about : mapping of variable name to tensor
         The point that a variable is stretched about, if not zero: any expression of the model's
         variables that this slide does not move, such as the variable's prior mean.
+    units : mapping of variable name to array of int
+        For a variable that lacks the dimension ``along``, the unit that each entry moves with,
+        such as each sample's subject.
 
     Examples
     --------
@@ -99,9 +108,12 @@ class Slide:
     repeat: int = 1
     every: int = 1
     about: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, ArrayLike] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check(self)
+        if not set(self.units) < set(self.variables):
+            raise InputError("A Slide's units must name some of the variables that it moves.")
         if idle := [name for name in self.about if name not in self.stretch]:
             raise InputError(f"A Slide has a centre for {listing(idle)}, but no stretch. Add one.")
 
@@ -121,11 +133,16 @@ class Slide:
         -------
         PlacedMove
         """
-        index = _positions(self, slots)
-        rates = np.zeros((2, max(slot.span.stop for slot in slots.values())))
+        parts = [_by_unit(self, n, slots, {}) for n in self.variables if n not in self.units]
+        for name, unit in self.units.items():
+            parts.insert(0, _gathered(_slot(self, name, slots), unit, len(parts[-1])))
+        index = _join(self, parts)
+        size = max(slot.span.stop for slot in slots.values())
+        rates, knee = np.zeros((2, size + 1)), np.zeros(size + 1)  # the last is for _PADDING
         for rate, given in zip(rates, (self.shift, self.stretch), strict=True):
             for name, values in given.items():
                 slot = slots[name]
+                knee[slot.span] = slot.knee
                 try:
                     rate[slot.span] = np.broadcast_to(values, slot.shape).ravel()
                 except ValueError:
@@ -137,7 +154,10 @@ class Slide:
             raise InputError(f"The Slide of {listing(self.variables)} needs finite rates.")
         moving = rates.any(axis=0)[index]
         index = np.ascontiguousarray(index[moving.any(axis=1)][:, moving.any(axis=0)])
-        return PlacedMove(index, rates[0][index], rates[1][index], self.repeat, self.every)
+        # Padding repeats a unit's last entry with no rate, and that entry then overwrites it.
+        padded = np.where(index == _PADDING, index[:, -1:], index)
+        shift, power = rates[:, index].copy()
+        return PlacedMove(padded, shift, power, knee[index], self.repeat, self.every)
 
 
 def _check(move: Block | Slide) -> None:
@@ -147,30 +167,44 @@ def _check(move: Block | Slide) -> None:
         raise InputError(f"A {type(move).__name__} needs at least one variable.")
 
 
-def _positions(move: Block | Slide, slots: Mapping[str, Slot]) -> np.ndarray:
-    """Arrange the positions of a move's variables as (unit, entry)."""
-    kind = type(move).__name__
-    if unknown := [name for name in move.variables if name not in slots]:
+def _slot(move: Block | Slide, name: str, slots: Mapping[str, Slot]) -> Slot:
+    if name not in slots:
         raise InputError(
-            f"A {kind} names {listing(unknown)}, which this step does not sample. "
+            f"A {type(move).__name__} names {name!r}, which this step does not sample. "
             f"Choose from {listing(slots, 30)}."
         )
+    return slots[name]
+
+
+def _by_unit(
+    move: Block | Slide, name: str, slots: Mapping[str, Slot], at: Mapping[str, int]
+) -> np.ndarray:
+    """Arrange the positions of one of a move's variables as (unit, entry)."""
+    slot = _slot(move, name, slots)
     along = (move.along,) if isinstance(move.along, str) else tuple(move.along or ())
-    parts, lengths = [], {}
-    for name in move.variables:
-        slot = slots[name]
-        if absent := [dim for dim in along if dim not in slot.dims[: len(slot.shape)]]:
-            raise InputError(
-                f"A {kind} runs along {listing(absent)}, but {name!r} has dims {slot.dims}. "
-                "Give it a move of its own."
-            )
-        axes = [slot.dims.index(dim) for dim in along]
-        part = np.moveaxis(slot.positions, axes, range(len(axes)))
-        lengths[name] = part.shape[: len(axes)]
-        parts.append(part.reshape(math.prod(lengths[name]), math.prod(part.shape[len(axes) :])))
-    if len(set(lengths.values())) > 1:
+    if absent := [dim for dim in (*along, *at) if dim not in slot.dims[: len(slot.shape)]]:
         raise InputError(
-            f"The variables of a {kind} along {listing(along)} have different unconstrained "
-            f"lengths there: {lengths}. Give them separate moves."
+            f"A {type(move).__name__} runs along {listing(absent)}, but {name!r} has dims "
+            f"{slot.dims}. Give it a move of its own."
+        )
+    positions = slot.positions
+    for dim, position in at.items():
+        positions = positions.take([position], slot.dims.index(dim))
+    part = np.moveaxis(positions, [slot.dims.index(dim) for dim in along], range(len(along)))
+    return part.reshape(math.prod(part.shape[: len(along)]), math.prod(part.shape[len(along) :]))
+
+
+def _gathered(slot: Slot, unit: ArrayLike, count: int) -> np.ndarray:
+    """Arrange a variable's positions by the unit of each, with padding ahead of short rows."""
+    rows = [slot.positions[np.asarray(unit) == number] for number in range(count)]
+    width = max(map(len, rows))
+    return np.array([np.pad(row, (width - len(row), 0), constant_values=_PADDING) for row in rows])
+
+
+def _join(move: Block | Slide, parts: list[np.ndarray]) -> np.ndarray:
+    if len(lengths := {len(part) for part in parts}) > 1:
+        raise InputError(
+            f"The variables of a {type(move).__name__} along {move.along!r} have different "
+            f"unconstrained lengths there: {listing(sorted(lengths))}. Give them separate moves."
         )
     return np.ascontiguousarray(np.hstack(parts))

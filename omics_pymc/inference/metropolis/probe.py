@@ -97,9 +97,9 @@ class Probe:
         y = x.copy()
         for length in 0.25 ** np.arange(12):
             if move.slides:
-                shift, power = move.rates(x)
+                rates = move.rates(x)
                 for u, t in enumerate(length * steps[:, 0] / move.speed):
-                    kernels.slide(x, y, move.index, shift, power, u, t)
+                    kernels.slide(x, y, move.index, *rates, u, t)
             else:
                 y[move.index] = x[move.index] + length * steps
             if np.isfinite(log_density([self._factors[k] for k in changing], y)):
