@@ -4,6 +4,8 @@ from numbers import Integral, Real
 
 from omics_pymc.errors import InputError
 
+DISCOVERY = 0.05  # the q-value up to which a result counts as found
+
 
 def whole(name: str, value: object, least: int) -> int:
     """Check that an argument is a whole number, no smaller than ``least``."""

@@ -33,6 +33,8 @@ class ModelBuilder[F: Fit](ABC):
     """
 
     samplers: ClassVar[tuple[str, ...]] = ("nuts", "metropolis")
+    #: Sweeps of tuning that suit ``moves``, if not the default.
+    metropolis_tune: ClassVar[int | None] = None
 
     @abstractmethod
     def build(self) -> pm.Model:
@@ -226,7 +228,9 @@ class ModelBuilder[F: Fit](ABC):
         if settings.sampler == "metropolis":
             from omics_pymc.inference.metropolis.chains import MetropolisChains
 
-            return MetropolisChains(model, layout, settings, self.moves(model))
+            return MetropolisChains(
+                model, layout, settings, self.moves(model), self.metropolis_tune
+            )
         if settings.sampler == "laplace":
             from omics_pymc.inference.approximate import LaplaceChains
 

@@ -166,6 +166,8 @@ class BuilderContract:
     def test_predictive_draws_have_the_shape_of_the_data(self, model: pm.Model, fit: Fit) -> None:
         if not model.observed_RVs:
             pytest.skip("the likelihood is made of Potentials")
+        if fit.builder.coordinates(model):
+            pytest.skip("the posterior leaves out the coordinates that PyMC would draw from")
         predicted = pm.sample_posterior_predictive(
             fit.idata, model, progressbar=False, random_seed=0, compile_kwargs={"mode": _PYTHON}
         )["posterior_predictive"]

@@ -16,14 +16,39 @@ from omics_pymc.inference.target import Factor
 
 type WithGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
+_FEW_PARAMETERS = 100  # whose priors cost less than calling several functions does
+_HYPERPARAMETER_RATIO = 3
+
 
 def compile_factors(model: pm.Model, layout: Layout) -> list[Factor]:
-    """Compile one factor for all priors, with their Jacobians, and one for each other term."""
+    """Compile the priors, with their Jacobians, as a few factors, and each other term as one."""
     terms = [pt.as_tensor(t, allow_xtensor_conversion=True) for t in model.logp(sum=False)]
-    priors = len(model.free_RVs)
-    groups = [terms[:priors], *([term] for term in terms[priors:])]
+    count = len(model.free_RVs)
+    groups = [*_grouped(model, layout, terms[:count]), *([term] for term in terms[count:])]
     flats = (pt.concatenate([term.ravel().astype("float64") for term in group]) for group in groups)
     return [Factor(Compiled(model, layout, flat), reads(model, layout, flat)) for flat in flats]
+
+
+def _grouped(model: pm.Model, layout: Layout, priors: list[Variable]) -> list[list[Variable]]:
+    """Group priors so that a move evaluates few that it does not change.
+
+    Vectors along one dimension go together, and each matrix goes alone. A hyperparameter joins
+    the largest variable whose prior it enters.
+    """
+    if len(layout.start) < _FEW_PARAMETERS:
+        return [priors]
+    slots = list(layout.slots.values())
+    sizes = np.array([slot.positions.size for slot in slots])
+    read = [reads(model, layout, prior) for prior in priors]
+    keys = [name if len(slot.shape) > 1 else slot.dims for name, slot in layout.slots.items()]
+    for k in reversed(range(len(slots))):
+        children = sizes * [marks[slots[k].span].any() for marks in read]
+        if children.max() > _HYPERPARAMETER_RATIO * sizes[k]:
+            keys[k] = keys[children.argmax()]
+    groups: dict[object, list[Variable]] = {}
+    for key, prior in zip(keys, priors, strict=True):
+        groups.setdefault(key, []).append(prior)
+    return list(groups.values())
 
 
 def compile_gradient(model: pm.Model, layout: Layout) -> WithGradient:

@@ -49,6 +49,10 @@ class PlacedMove:
         A first guess at a block's distribution, with the Cholesky factor of its covariance.
     accurate : bool
         Whether the guess is known to be better than a short run could make it.
+    swap : bool
+        Whether a block sometimes proposes its entries in reverse order.
+    spared : float
+        Within so many knees of 0, a slide's shift fades out.
     """
 
     index: np.ndarray
@@ -61,18 +65,20 @@ class PlacedMove:
     mean: np.ndarray | None = None
     root: np.ndarray | None = None
     accurate: bool = False
+    swap: bool = False
+    spared: float = 0.0
 
     @property
     def speed(self) -> float:
         """A slide's largest rate."""
         return float(np.abs(np.array([self.shift, self.power])).max())
 
-    def rates(self, x: np.ndarray) -> tuple[Any, Any, Any]:
-        """A slide's shift, power and knee at ``x``."""
+    def rates(self, x: np.ndarray) -> tuple[Any, Any, Any, float]:
+        """A slide's shift, power, knee and spared width at ``x``."""
         knee = np.zeros(self.index.shape) if self.knee is None else self.knee
         if self.centre is None:
-            return self.shift, self.power, knee
-        return self.shift - self.power * self.centre(x), self.power, knee
+            return self.shift, self.power, knee, self.spared
+        return self.shift - self.power * self.centre(x), self.power, knee, self.spared
 
     @property
     def slides(self) -> bool:

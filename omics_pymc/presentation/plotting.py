@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
+from omics_pymc.arguments import DISCOVERY as DISCOVERY
 from omics_pymc.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ BLUE, VERMILION = "#0072B2", "#D55E00"
 COLOURS = (BLUE, VERMILION, "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 GREY = "#767676"
 MOST_LABELS = 30
-DISCOVERY = 0.05  # the q-value up to which a result is highlighted
 
 
 def axes(ax: "Axes | None", size: tuple[float, float] = (7, 4.2)) -> "Axes":

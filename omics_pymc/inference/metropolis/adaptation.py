@@ -22,6 +22,7 @@ from omics_pymc.inference.target import PlacedMove
 LARGEST_JOINT_BLOCK = 60  # beyond this a covariance takes too long to measure, or to learn
 _GROWTH = 1.6
 _FIRST_STEP = 0.3
+_SWAPS = 0.08
 # Proposals from an accurate fit lean to the far side of its mean. Successive draws then cancel some
 # of each other's error, as those of NUTS do; leaning further would cost accuracy in the tails.
 _REFLECTION = -0.35
@@ -128,6 +129,7 @@ class Proposal:
             self.normal, self.uniform = np.zeros((count, 1)), np.zeros((count, kernels.TAIL))
             return
         self.normal = np.zeros((count, size))
+        self.units["swaps"] = _SWAPS if move.swap and size > 1 else 0.0
         self._set_freedom(8 * size if move.accurate else size / 2)
         if move.mean is not None and move.root is not None:
             self._start(move.mean, move.root)

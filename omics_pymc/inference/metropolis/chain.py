@@ -135,7 +135,7 @@ class Chain:
         else:
             accepted = self._decide(proposal, 0, count)
         for k, new in owned.items() if accepted else ():
-            kernels.commit(new, self.terms[k], plan.owners[k], proposal.accepted)
+            kernels.commit(new, self.terms[k], plan.runs[k], proposal.accepted)
         if self.tuning and proposal.normal.shape[1] > 1:
             kernels.reshape_walks(proposal.parameters[2], proposal.units, proposal.normal)
         return accepted / count
@@ -150,7 +150,7 @@ class Chain:
         news = {}
         for k, known in self.plans[m].owners.items():
             news[k], old = factors[k].terms(self._y), self.terms[k]
-            while not kernels.weigh(news[k], old, known, proposal.log_ratio):
+            while not kernels.weigh(news[k], old, self.plans[m].runs[k], proposal.log_ratio):
                 owner = find_owners(factors[k], proposal.index, self.x, self._y, old, known)
                 if owner is None or np.array_equal(owner, known):
                     self.plans[m] = self.plans[m].with_owner(k, None)

@@ -18,7 +18,7 @@ from omics_pymc.inference.target import Factor
 from omics_pymc.inference.workers import Worker, can_fork, start_worker
 
 _TURN = 0.25  # seconds for which a group of chains runs at a time
-_STORED_NUMBERS = 20_000_000  # over all chains, unless that is under 1,200 draws each
+_MOST_KEPT = 1500  # draws in a chain; beyond that every other one goes
 _MANY_TERMS = 20_000
 _STATS = ("lp", "acceptance_rate")  # stored after the position
 
@@ -70,13 +70,14 @@ class MetropolisChains(Chains):
         layout: Layout,
         settings: Settings,
         moves: Sequence[Block | Slide] | None,
+        tune: int | None = None,
     ) -> None:
         placed = place(model, layout, layout.slots, moves)
         factors = compile_factors(model, layout)
         load_kernels()
         began = time.process_time()
         scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
-        self.tune = settings.tune or scheme.tune
+        self.tune = settings.tune or tune or scheme.tune
         terms = sum(len(factor.terms(scheme.start)) for factor in factors)
         if scheme.moves[0].accurate and terms > _MANY_TERMS:
             self.first_round = 250  # its draws are costly, and nearly independent
@@ -89,8 +90,7 @@ class MetropolisChains(Chains):
             for share in shares
         ]
         self._workers: list[Worker] = []
-        affordable = _STORED_NUMBERS // (len(layout.start) * settings.chains)
-        self._capacity = settings.draws or int(np.clip(affordable, 1200, 4000))
+        self._capacity = settings.draws or _MOST_KEPT
         self._rows: list[list[np.ndarray]] = [[] for _ in generators]
         self._dropped = np.empty((settings.chains, 0, 0))  # by the last retuning
         self._sweeps = [0] * settings.chains

@@ -18,6 +18,7 @@ UNIT = np.dtype(
         ("error", float),  # the last walk's acceptance probability, less its target
         ("independence", float),  # the share of independence proposals
         ("reflection", float),  # their correlation with the present position: 0, or below
+        ("swaps", float),  # the share of proposals that reverse the unit's entries
         ("gain", float, 2),  # mean squared jump of independence proposals and of walks
         ("trials", float, 2),
         ("jump", float),  # squared length of the present proposal
@@ -82,7 +83,13 @@ def propose_block(
     before, after = np.empty(size), np.empty(size)  # in the Student-t's standard coordinates
     for u in range(len(index)):
         unit = units[u]
-        length = _choose(unit, size, uniform[u, KIND], uniform[u, LENGTH])
+        choice = (uniform[u, KIND] - unit.swaps) / (1 - unit.swaps)
+        if choice < 0:
+            unit.kind, log_ratio[u] = UNUSUAL, 0.0
+            for i in range(size):
+                y[index[u, i]] = x[index[u, size - 1 - i]]
+            continue
+        length = _choose(unit, size, choice, uniform[u, LENGTH])
         norm = 0.0
         for i in range(size):
             norm += normal[u, i] ** 2
@@ -139,6 +146,24 @@ def reshape_walks(walk: np.ndarray, units: np.ndarray, direction: np.ndarray) ->
 
 
 @kernel
+def _slide_asinh(u: float, growth: float, step: float, spared: float) -> tuple[float, float]:
+    """Stretch and shift ``sinh(u)``. Return ``u``, and the log Jacobian but for the stretch.
+
+    Within about ``spared`` of 0 the shift fades, as ``s**2 / (s**2 + spared**2)``.
+    """
+    rise = math.exp(u)
+    old, ratio = (rise - 1 / rise) / 2, (rise + 1 / rise) / 2
+    new = old * (1 + growth) + step
+    if spared:
+        clock = new - spared**2 / old  # along which that flow is even
+        far = (abs(clock) + math.sqrt(clock**2 + 4 * spared**2)) / 2
+        new = math.copysign(far if clock * old > 0 else spared**2 / far, old)
+        ratio *= (1 + (spared / old) ** 2) / (1 + (spared / new) ** 2)
+    cosh = math.sqrt(1 + new * new)
+    return math.copysign(math.log(abs(new) + cosh), new), math.log(ratio / cosh)
+
+
+@kernel
 def slide(
     x: np.ndarray,
     y: np.ndarray,
@@ -146,6 +171,7 @@ def slide(
     shift: np.ndarray,
     power: np.ndarray,
     knee: np.ndarray,
+    spared: float,
     u: int,
     t: float,
 ) -> float:
@@ -157,15 +183,12 @@ def slide(
             rate = power[u, i]
             growth = math.expm1(t * rate)
             span = growth / rate if rate else t
-        at = index[u, i]
-        if knee[u, i] and (rate or shift[u, i]):
-            old = math.exp(x[at])
-            sinh = (old - 1 / old) / 2 * (1 + growth) + span * shift[u, i] / knee[u, i]
-            cosh = math.sqrt(1 + sinh * sinh)
-            y[at] = math.copysign(math.log(abs(sinh) + cosh), sinh)
-            log_jacobian += math.log((old + 1 / old) / (2 * cosh))
+        at, step = index[u, i], span * shift[u, i]
+        if knee[u, i] and (rate or step):
+            y[at], change = _slide_asinh(x[at], growth, step / knee[u, i], 0.0 if rate else spared)
+            log_jacobian += change
         else:
-            y[at] = x[at] * (1 + growth) + span * shift[u, i]
+            y[at] = x[at] * (1 + growth) + step
         log_jacobian += t * rate
     return log_jacobian
 
@@ -178,6 +201,7 @@ def propose_slide(
     shift: np.ndarray,
     power: np.ndarray,
     knee: np.ndarray,
+    spared: float,
     units: np.ndarray,
     normal: np.ndarray,
     uniform: np.ndarray,
@@ -187,7 +211,7 @@ def propose_slide(
     for u in range(len(index)):
         length = _choose(units[u], normal.shape[1], uniform[u, KIND], uniform[u, LENGTH])
         t = math.copysign(length, normal[u, 0])
-        log_ratio[u] = slide(x, y, index, shift, power, knee, u, t)
+        log_ratio[u] = slide(x, y, index, shift, power, knee, spared, u, t)
 
 
 @numba.njit(cache=True, fastmath={"reassoc"})  # the sum vectorises only if it may be reordered
@@ -200,18 +224,49 @@ def weigh_all(new: np.ndarray, old: np.ndarray, log_ratio: np.ndarray, u: int) -
 
 
 @kernel
-def weigh(new: np.ndarray, old: np.ndarray, owner: np.ndarray, log_ratio: np.ndarray) -> bool:
+def runs_of(owner: np.ndarray) -> np.ndarray:
+    """Describe the owners of terms by runs, over which loops vectorise.
+
+    Each row is a run's start and stop, its first owner, and the step from one owner to the next:
+    0, as along a row of a matrix whose rows are the units, or 1, as when its columns are.
+    """
+    runs, count, start = np.empty((len(owner), 4), np.int64), 0, 0
+    while start < len(owner):
+        stop = start + 1
+        step = int(stop < len(owner) and owner[start] >= 0 and owner[stop] == owner[start] + 1)
+        while stop < len(owner) and owner[stop] == owner[stop - 1] + step:
+            stop += 1
+        runs[count, 0], runs[count, 1], runs[count, 2], runs[count, 3] = (
+            start,
+            stop,
+            owner[start],
+            step,
+        )
+        count, start = count + 1, stop
+    return runs[:count].copy()
+
+
+@numba.njit(cache=True, fastmath={"reassoc"})
+def weigh(new: np.ndarray, old: np.ndarray, runs: np.ndarray, log_ratio: np.ndarray) -> bool:
     """Credit each term's change to its owner, unless a term with no owner has changed."""
-    change = np.zeros(len(log_ratio) + 1)  # the last, at -1, is for no owner
-    current, run = -1, 0.0
-    for i in range(len(old)):
-        if owner[i] != current:
-            change[current] += run
-            current, run = owner[i], 0.0
-        if current < 0 and differ(new[i], old[i]):
-            return False
-        run += new[i] - old[i]
-    change[current] += run
+    change = np.zeros(len(log_ratio))
+    for run in range(len(runs)):
+        start, first = np.uint64(runs[run, 0]), np.uint64(runs[run, 2])
+        length = np.uint64(runs[run, 1] - runs[run, 0])
+        if runs[run, 2] < 0:
+            changed = False
+            for i in range(length):
+                changed |= differ(new[start + i], old[start + i])
+            if changed:
+                return False
+        elif runs[run, 3]:
+            for i in range(length):
+                change[first + i] += new[start + i] - old[start + i]
+        else:
+            total = 0.0
+            for i in range(length):
+                total += new[start + i] - old[start + i]
+            change[first] += total
     for u in range(len(log_ratio)):
         log_ratio[u] += change[u]
     return True
@@ -265,10 +320,18 @@ def _adapt(unit: np.void, size: int, chance: float) -> None:
 
 
 @kernel
-def commit(new: np.ndarray, old: np.ndarray, owner: np.ndarray, accepted: np.ndarray) -> None:
+def commit(new: np.ndarray, old: np.ndarray, runs: np.ndarray, accepted: np.ndarray) -> None:
     """Keep the terms of accepted units. ``accepted`` ends with a False, for no owner."""
-    for i in range(len(old)):
-        old[i] = new[i] if accepted[owner[i]] else old[i]
+    for run in range(len(runs)):
+        start, first = np.uint64(runs[run, 0]), np.uint64(runs[run, 2])
+        length = np.uint64(runs[run, 1] - runs[run, 0])
+        if runs[run, 3]:
+            for i in range(length):
+                kept, proposed = old[start + i], new[start + i]
+                old[start + i] = proposed if accepted[first + i] else kept
+        elif accepted[runs[run, 2]]:
+            for i in range(length):
+                old[start + i] = new[start + i]
 
 
 @kernel

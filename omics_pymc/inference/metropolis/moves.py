@@ -16,6 +16,7 @@ from omics_pymc.inference.target import PlacedMove
 type Along = str | tuple[str, ...] | None
 
 _PADDING = -1
+_SPIKE = 3.0  # knees
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Block:
         Make the move in only one sweep of so many, if it is costly and mixes fast anyway.
     at : mapping of dimension to position, optional
         Move only these entries, as ``{"term": 0}`` does the first term's.
+    swap : bool
+        Now and then propose to reverse each unit's unconstrained entries. That carries a chain
+        between modes when either of two variables can explain the data.
 
     Examples
     --------
@@ -47,6 +51,7 @@ class Block:
     repeat: int = 1
     every: int = 1
     at: Mapping[str, int] = field(default_factory=dict)
+    swap: bool = False
 
     def __post_init__(self) -> None:
         names = [self.variables] if isinstance(self.variables, str) else self.variables
@@ -65,7 +70,7 @@ class Block:
         PlacedMove
         """
         parts = [_by_unit(self, name, slots, self.at) for name in self.variables]
-        return PlacedMove(_join(self, parts), repeat=self.repeat, every=self.every)
+        return PlacedMove(_join(self, parts), repeat=self.repeat, every=self.every, swap=self.swap)
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,9 @@ class Slide:
     units : mapping of variable name to array of int
         For a variable that lacks the dimension ``along``, the unit that each entry moves with,
         such as each sample's subject.
+    spare_spike : bool
+        Shift only those entries of a variable with an ``Asinh`` transform that lie beyond its
+        spike. Their data hold them, where the prior holds the others.
 
     Examples
     --------
@@ -109,6 +117,7 @@ class Slide:
     every: int = 1
     about: Mapping[str, Any] = field(default_factory=dict)
     units: Mapping[str, ArrayLike] = field(default_factory=dict)
+    spare_spike: bool = False
 
     def __post_init__(self) -> None:
         _check(self)
@@ -157,7 +166,15 @@ class Slide:
         # Padding repeats a unit's last entry with no rate, and that entry then overwrites it.
         padded = np.where(index == _PADDING, index[:, -1:], index)
         shift, power = rates[:, index].copy()
-        return PlacedMove(padded, shift, power, knee[index], self.repeat, self.every)
+        return PlacedMove(
+            padded,
+            shift,
+            power,
+            knee[index],
+            self.repeat,
+            self.every,
+            spared=_SPIKE * self.spare_spike,
+        )
 
 
 def _check(move: Block | Slide) -> None:

@@ -36,6 +36,11 @@ class Plan:
         """The other factors, which are evaluated for each unit in turn."""
         return tuple(k for k in self.factors if k not in self.owners)
 
+    @cached_property
+    def runs(self) -> dict[int, np.ndarray]:
+        """The owners, as the kernels take them."""
+        return {k: kernels.runs_of(owner) for k, owner in self.owners.items()}
+
     def with_owner(self, k: int, owner: np.ndarray | None) -> "Plan":
         """This plan with other owners of a factor's terms; with None, that factor is coupled."""
         others = {key: value for key, value in self.owners.items() if key != k}
