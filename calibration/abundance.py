@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from paramedic_pymc.evenness import Evenness
+from paramedic_pymc.layout import Layout
 from pytensor.tensor import TensorLike, TensorVariable
 from scipy import special
 
 from calibration.ranks import Case, Values
 from omics_pymc import InputError
 from paramedic_pymc import ParamedicModel, PoissonQpcr, Priors, RobustQpcr
-from paramedic_pymc.evenness import Evenness
-from paramedic_pymc.layout import Layout
 from paramedic_pymc.qpcr.cells import Integral
 
 N_SAMPLES, N_TAXA, N_ASSAYED, DEPTH = 6, 5, 2, 300

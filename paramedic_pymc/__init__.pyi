@@ -1,11 +1,11 @@
 from . import plots as plots
 from .fit import ParamedicFit as ParamedicFit
-from .held_out import HeldOut as HeldOut
 from .model import ParamedicModel as ParamedicModel
 from .priors import Priors as Priors
 from .qpcr.base import QpcrModel as QpcrModel
 from .qpcr.counts import NegativeBinomialQpcr as NegativeBinomialQpcr
 from .qpcr.counts import PoissonQpcr as PoissonQpcr
 from .qpcr.robust import RobustQpcr as RobustQpcr
+from .results.held_out import HeldOut as HeldOut
 from .simulation import Simulation as Simulation
 from .simulation import simulate as simulate

@@ -1,40 +1,63 @@
 """The results of an abundance model, as tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
-from omics_pymc.arguments import probability
 from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit
-from omics_pymc.inference.draws import interval, thin
+from omics_pymc.inference.draws import interval
+from omics_pymc.inference.run import Run
 from omics_pymc.io.tables import Table, labels
-from paramedic_pymc import differential, new_samples, predictive
-from paramedic_pymc.data.anchors import taxon_name
+from omics_pymc.storage.files import SavedFit
+from paramedic_pymc import format_1
 from paramedic_pymc.data.arguments import Tables
+from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.inputs import prepare
-from paramedic_pymc.qpcr.cells import Recovered
-from paramedic_pymc.recovery import FEWEST_DRAWS, Recovery
+from paramedic_pymc.data.taxonomy import groups_at
+from paramedic_pymc.results import comparisons, differential, load, predictive, tables
+from paramedic_pymc.results.fitted import Fitted
+from paramedic_pymc.results.groups import Grouping, Groups
+from paramedic_pymc.results.means import Means
+from paramedic_pymc.results.new_samples import with_new_samples
+from paramedic_pymc.results.recovery import FEWEST_DRAWS, Recovery
 
 if TYPE_CHECKING:
     from paramedic_pymc.model import ParamedicModel
 
 MOST_VALUES = 250_000_000  # 2 GB of draws in one array
+_WIDENED_BYTES = 200_000_000
 
 
 class ParamedicFit(Fit):
     """A fitted abundance model.
 
     Tables hold the posterior median as ``estimate``, and an equal-tailed interval of probability
-    ``prob``. They summarise the same draws each time.
+    ``prob`` as ``lower`` and ``upper``. They summarise the same draws each time.
+
+    Parameters
+    ----------
+    builder : ParamedicModel
+    idata : xarray.DataTree
+    run : Run
     """
 
     builder: "ParamedicModel"
+
+    def __init__(self, builder: "ParamedicModel", idata: xr.DataTree, run: Run) -> None:
+        super().__init__(builder, idata, run)
+        # Draws are kept to single precision. Sums of them are better in double, if there is room.
+        posterior = self.idata["posterior"]
+        if posterior.nbytes < _WIDENED_BYTES:
+            for name, draws in list(posterior.data_vars.items()):
+                if draws.dtype == np.float32:
+                    posterior[str(name)] = draws.astype(float)
+                    posterior[str(name)].encoding["dtype"] = "float32"
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -42,27 +65,104 @@ class ParamedicFit(Fit):
         return self.builder.notes
 
     def concentrations(
-        self, groups: Mapping[str, str] | pd.Series | None = None, prob: float = 0.95
+        self, groups: Grouping | None = None, prob: float = 0.95, *, rank: str | None = None
     ) -> pd.DataFrame:
-        """Every taxon in every sample, in the units of the anchors.
+        """Estimate every taxon in every sample, in the units of the anchors.
 
-        ``naive`` is the estimate that ignores efficiency, where a sample has one. ``assayed`` says
-        whether qPCR measured that cell. ``groups`` maps taxa to, say, genera, whose draws are
-        summed; a taxon that it does not name stands alone.
+        Parameters
+        ----------
+        groups : dict or Series, optional
+            Maps taxa to, say, genera, whose draws are summed. A taxon that it does not name
+            stands alone.
+        prob : float
+        rank : str, optional
+            Sum the taxa to this rank of the model's taxonomy, such as "family".
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``sample_id`` and ``taxon``. ``naive`` is the estimate that ignores
+            efficiency, where a sample has one. ``assayed`` says whether qPCR measured that cell.
         """
-        return self.mark(_concentrations(self._recovery, groups, prob))
+        self._require_units()
+        return self.mark(tables.concentrations(self._recovery, self._groups(groups, rank), prob))
+
+    def proportions(
+        self, groups: Grouping | None = None, prob: float = 0.95, *, rank: str | None = None
+    ) -> pd.DataFrame:
+        """Estimate every taxon's share of every sample, corrected for efficiency.
+
+        Parameters
+        ----------
+        groups, prob, rank
+            As in ``concentrations``.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``sample_id`` and ``taxon``. ``naive`` is the share of the reads.
+        """
+        return self.mark(tables.proportions(self._recovery, self._groups(groups, rank), prob))
+
+    def expected(
+        self,
+        new_samples: Table,
+        groups: Grouping | None = None,
+        prob: float = 0.95,
+        *,
+        rank: str | None = None,
+    ) -> pd.DataFrame:
+        """Estimate each taxon's mean concentration at some covariates, as along a time course.
+
+        Parameters
+        ----------
+        new_samples : DataFrame or path
+            A row for each setting. Means are over the study's subjects, and over its values of any
+            covariate that this table lacks.
+        groups, prob, rank
+            As in ``concentrations``.
+
+        Returns
+        -------
+        DataFrame
+            The covariates that were used, and a row for each ``taxon`` at each setting.
+        """
+        self._require_units()
+        summed = self._groups(groups, rank)
+        return self.mark(tables.expected(self._means, new_samples, summed, prob))
 
     def totals(self, prob: float = 0.95) -> pd.DataFrame:
-        """The sum of each sample's concentrations, without spike-ins."""
-        everything = dict.fromkeys(self.builder.study.taxa, "total")
-        table = _concentrations(self._recovery, everything, prob)
-        return self.mark(table.drop(columns=["taxon", "naive", "assayed"]))
+        """Estimate the sum of each sample's concentrations, without spike-ins.
+
+        Parameters
+        ----------
+        prob : float
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``sample_id``.
+        """
+        ids = self.builder.study.sample_ids
+        return self.mark(pd.DataFrame({"sample_id": ids, **interval(self._totals, prob)}))
 
     def concentration_draws(
         self, samples: Sequence[str] | None = None, taxa: Sequence[str] | None = None
     ) -> xr.DataArray:
-        """Draws of ``mu``, as chain, draw, sample_id, taxon, at 1,000 to 4,000 posterior draws."""
-        study, posterior = self.builder.study, self._recovery.posterior
+        """Draw the concentrations, at 1,000 to 4,000 posterior draws.
+
+        Parameters
+        ----------
+        samples, taxa : sequence of str, optional
+            By default, all of them.
+
+        Returns
+        -------
+        xarray.DataArray
+            ``mu``, with dims chain, draw, sample_id and taxon.
+        """
+        self._require_units()
+        study, posterior = self.builder.study, self._recovery.fitted.posterior
         rows = _positions(study.sample_ids, samples, "samples")
         columns = _positions(study.taxa, taxa, "taxa")
         shape = posterior.sizes["chain"], posterior.sizes["draw"], len(rows), len(columns)
@@ -81,35 +181,54 @@ class ParamedicFit(Fit):
     def qpcr_intervals(
         self, kind: str = "quantile", prob: float = 0.95, taxa: Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """What one qPCR assay of each taxon would measure in each extract.
+        """Predict what one qPCR assay of each taxon would measure in each extract.
 
-        ``kind="wald"`` gives the mean, plus and minus a multiple of the standard deviation, cut
-        at 0. For Poisson qPCR that variance is ``mean + sd**2`` of the concentration.
+        Parameters
+        ----------
+        kind : "quantile" or "wald"
+            "wald" gives the mean, plus and minus a multiple of the standard deviation, cut at 0.
+            For Poisson qPCR that variance is ``mean + sd**2`` of the concentration.
+        prob : float
+        taxa : sequence of str, optional
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``sample_id`` and ``taxon``.
         """
-        summaries = {"quantile": interval, "wald": _wald}
+        self._require_units()
+        summaries = {"quantile": interval, "wald": tables.wald}
         if kind not in summaries:
             raise InputError(f"kind is {kind!r}. Choose from {listing(summaries)}.")
         names = self.builder.study.taxa
         columns, assay = _positions(names, taxa, "taxa"), predictive.Assay(self._recovery)
-        return self.mark(
-            _by_cell(
-                self._recovery,
-                names[columns],
-                lambda sample, drawn: summaries[kind](
-                    assay(sample, drawn.log_mu)[:, columns], prob
-                ),
-            )
+        table = tables.by_cell(
+            self._recovery,
+            names[columns],
+            lambda sample, drawn: summaries[kind](assay(sample, drawn.log_mu)[:, columns], prob),
         )
+        return self.mark(table)
 
     def discordant(self, threshold: float = 0.5) -> pd.DataFrame:
-        """The cells whose reads and qPCR disagree with at least this probability, surest first."""
+        """List the cells whose reads and qPCR disagree.
+
+        Parameters
+        ----------
+        threshold : float
+            The least probability of that.
+
+        Returns
+        -------
+        DataFrame
+            ``sample_id``, ``taxon`` and ``probability``, surest first.
+        """
         if not self.builder.qpcr_model.discordant_share():
             raise InputError("This model has no discordant cells. Fit qpcr_model='robust'.")
         study, cells = self.builder.study, self._recovery.measurements
         table = pd.DataFrame(
             {
                 "sample_id": study.sample_ids[cells.cell_sample],
-                "taxon": self.builder.layout.taxa[cells.cell_taxon],
+                "taxon": self._fitted.arrangement.taxa[cells.cell_taxon],
                 "probability": self._recovery.discordant,
             }
         )
@@ -117,41 +236,36 @@ class ParamedicFit(Fit):
         return self.mark(table.sort_values("probability", ascending=False, ignore_index=True))
 
     def efficiencies(self, prob: float = 0.95, relative: bool = False) -> pd.DataFrame:
-        """Each taxon's sequencing efficiency, spike-ins included, in each batch if there are any.
+        """Estimate each taxon's sequencing efficiency, spike-ins included.
 
-        ``prior_only`` marks the taxa that nothing measures. The data fix only ratios between the
-        others; ``relative=True`` divides by their geometric mean, which shows those ratios.
+        Parameters
+        ----------
+        prob : float
+        relative : bool
+            Divide by the geometric mean of the measured taxa, as the data fix only their ratios.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``taxon``, and ``batch`` if there are any. ``prior_only`` marks the taxa
+            that nothing measures.
         """
-        posterior, layout = self._posterior, self.builder.layout
-        if "e" not in posterior:
+        if not self.builder.efficiency:
             raise InputError("The efficiency-naive model has no efficiencies. Fit efficiency=True.")
-        e = posterior["e"]
-        if "e_spike_in" in posterior:
-            e = xr.concat([e, posterior["e_spike_in"].rename(spike_in="taxon")], "taxon")
-        study = self.builder.study
-        anchors = study.detected.columns[study.detected.notna().any()]
-        if relative:
-            measured = e.sel(taxon=anchors) if len(anchors) else e
-            e = e / np.exp(xr.ufuncs.log(measured).mean("taxon"))
-        e = e.transpose("chain", "draw", "taxon", ...)
-        cells = pd.MultiIndex.from_product([labels(e.indexes[dim]) for dim in e.dims[2:]])
-        table = cells.to_frame(index=False, name=list(e.dims[2:]))
-        table = table.assign(**interval(e.to_numpy().reshape(-1, len(table)), prob))
-        dominant = layout.taxa[layout.n_assayed :][: layout.n_dominant]
-        return self.mark(
-            table.assign(
-                assayed=table["taxon"].isin(layout.sequenced[: layout.n_anchors]),
-                prior_only=~table["taxon"].isin([*anchors, *dominant]),
-            )
-        )
+        return self.mark(tables.efficiencies(self._fitted, prob, relative))
 
     def effects(
         self,
         prob: float = 0.95,
-        contrast: differential.Contrast | None = None,
+        contrast: comparisons.Contrast | None = None,
         null_interval: float = differential.NULL_INTERVAL,
+        *,
+        part: str | None = None,
+        rank: str | None = None,
+        groups: Grouping | None = None,
+        joint: bool = False,
     ) -> pd.DataFrame:
-        """Log fold changes of absolute abundance, for each taxon and term.
+        """Estimate the log fold changes of mean concentration, absences included.
 
         Parameters
         ----------
@@ -161,21 +275,70 @@ class ParamedicFit(Fit):
             ``({"diet": "low"}, {"diet": "high"})``.
         null_interval : float
             The largest log fold change that counts as none, between levels or over two standard
-            deviations of a number. ``local_fdr`` is the probability that a taxon has no change, or
-            one in the other direction. ``q_value`` is its mean over the taxa that are at least as
-            certain for that term.
+            deviations of a number.
+        part : "abundance" or "presence", optional
+            Estimate and test only the change where a taxon is present, or only the log odds ratio
+            of its presence.
+        rank, groups
+            Sum taxa, as in ``concentrations``.
+        joint : bool
+            Give a factor or a spline one row for each taxon: the surest rise between two of its
+            values, from ``reference`` to ``level``.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``taxon`` and ``term``. ``local_fdr`` is the probability that the taxon
+            has no change of either kind, or one in the other direction. ``q_value`` is its mean
+            over the taxa that are at least as certain for that term. ``n_present`` counts the
+            samples in which the taxon was seen, and ``reads`` its reads. With no anchor,
+            ``lost_at_scale_sd`` is the ``scale_sd`` at which a discovery's q-value passes 0.05.
         """
-        study = self.builder.study
-        return self.mark(
-            differential.effects(study, self._posterior, contrast, null_interval, prob)
+        compared = self._comparisons(contrast, joint)
+        summed = None if groups is None and rank is None else self._groups(groups, rank)
+        options = null_interval, prob, self.builder.scale_sd
+        return self.mark(differential.effects(self._means, compared, part, summed, *options))
+
+    def load_effects(
+        self, prob: float = 0.95, contrast: comparisons.Contrast | None = None
+    ) -> pd.DataFrame:
+        """Estimate the log fold changes of the total load.
+
+        Parameters
+        ----------
+        prob : float
+        contrast : pair of dicts, optional
+            As in ``effects``.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``term``.
+        """
+        compared, rng = self._comparisons(contrast), np.random.default_rng([self.run.seed, 7])
+        draws = load.coefficients(rng, np.log(self._totals), self.builder.study.design)
+        steps = [(c.settings[1] - c.settings[0]).mean(axis=0) / c.units for c in compared]
+        table = pd.DataFrame(
+            {"term": [c.term for c in compared], **interval(draws @ np.transpose(steps), prob)}
         )
+        return self.mark(table.assign(reference=[c.labels[0] for c in compared]))
 
     def posterior_predictive(self, draws: int = 200) -> xr.DataTree:
-        """Replicated ``reads`` and ``qpcr`` beside the observed ones, for ArviZ's checks."""
+        """Replicate the measurements, for ArviZ's checks.
+
+        Parameters
+        ----------
+        draws : int
+
+        Returns
+        -------
+        xarray.DataTree
+            Replicated ``reads`` and ``qpcr`` beside the observed ones.
+        """
         _limit_size((draws, self.builder.study.reads.size), "Ask for fewer draws.")
-        recovery = Recovery(self.builder, thin(self._posterior, draws), self.run.seed)
-        groups = predictive.posterior_predictive(recovery) | {"posterior": recovery.posterior}
-        return xr.DataTree.from_dict(groups)
+        recovery = Recovery(self._fitted.thinned(draws))
+        groups = predictive.posterior_predictive(recovery)
+        return xr.DataTree.from_dict(groups | {"posterior": recovery.fitted.posterior})
 
     def predict(
         self,
@@ -185,91 +348,112 @@ class ParamedicFit(Fit):
         *,
         totals: Table | None = None,
         spike_ins: Table | None = None,
-        groups: Mapping[str, str] | pd.Series | None = None,
+        groups: Grouping | None = None,
         prob: float = 0.95,
+        rank: str | None = None,
     ) -> pd.DataFrame:
-        """As ``concentrations``, for new samples of the same taxa, without refitting.
+        """Estimate the concentrations in new samples of the same taxa, without refitting.
 
         Reads alone say little about a sample's total, so their intervals are wide. Any anchor of
         a kind that the model was fitted with narrows them.
+
+        Parameters
+        ----------
+        counts, samples, qpcr, totals, spike_ins : DataFrame or path
+            As for the model. Here ``samples`` comes before ``qpcr``.
+        groups, prob, rank
+            As in ``concentrations``.
+
+        Returns
+        -------
+        DataFrame
+            As from ``concentrations``.
         """
-        builder = self.builder
-        if totals is not None and not builder.layout.has_totals:
+        self._require_units()
+        builder, fitted = self.builder, self._fitted.thinned(FEWEST_DRAWS)
+        summed = self._groups(groups, rank)
+        if totals is not None and not fitted.arrangement.has_totals:
             raise InputError("The model was fitted without totals, so it cannot calibrate them.")
         options = builder.options
-        tables = Tables.read(counts, qpcr, samples, totals, spike_ins, options, builder.study)
-        study = prepare(tables, options, builder.qpcr_model, builder.study)
-        new = builder.for_study(study, builder.layout)
-        fitted = thin(self._posterior, FEWEST_DRAWS)
-        posterior = new_samples.posterior_for(new, fitted, self.run.seed)
-        table = _concentrations(Recovery(new, posterior, self.run.seed), groups, prob)
+        given = Tables.read(counts, qpcr, samples, totals, spike_ins, options, builder.study)
+        _refuse_anchors_as_samples(given, builder.tables)
+        study = prepare(given, options, builder.qpcr_model, builder.study)
+        graph = builder.stored_graph(study, fitted.arrangement)
+        new = with_new_samples(replace(fitted, study=study, graph=graph))
+        table = tables.concentrations(Recovery(new), summed, prob)
         table.attrs["notes"] = study.notes
         return self.mark(table)
 
-    @property
-    def _posterior(self) -> xr.Dataset:
-        posterior, taxa = self.idata["posterior"].to_dataset(), self.builder.study.taxa
-        # Selecting copies the draws, and only a literal graph's are in another order.
-        return posterior if posterior.indexes["taxon"].equals(taxa) else posterior.sel(taxon=taxa)
+    @classmethod
+    def restore(cls, saved: SavedFit) -> Self:
+        if saved.format_version > 1:
+            return super().restore(saved)
+        builder = replace(saved, arguments=saved.arguments | format_1.ARGUMENTS).builder()
+        idata = format_1.migrate(saved.idata, builder.study, builder.priors)
+        return cls(builder, idata, saved.run)
+
+    def _require_units(self) -> None:
+        if not self.builder.study.is_anchored:
+            raise InputError(
+                "With no anchor, concentrations and totals have no units. Use proportions() or "
+                "effects(), or fit with qpcr, totals or spike_ins."
+            )
+
+    def _groups(self, groups: Grouping | None, rank: str | None) -> Groups:
+        if groups is not None and rank is not None:
+            raise InputError("groups and rank both say how to sum the taxa. Give one of them.")
+        study = self.builder.study
+        if rank is not None:
+            groups = groups_at(self.builder.taxonomy, rank)
+        return Groups.each_alone(study) if groups is None else Groups.of(study, groups)
+
+    def _comparisons(
+        self, contrast: comparisons.Contrast | None, joint: bool = False
+    ) -> list[comparisons.Comparison]:
+        study = self.builder.study
+        terms = comparisons.of_terms(study, joint)
+        return terms if contrast is None else [comparisons.of_contrast(study, contrast)]
+
+    @cached_property
+    def _fitted(self) -> Fitted:
+        builder, study = self.builder, self.builder.study
+        arrangement = Arrangement.restored(study, self.idata["constant_data"].to_dataset())
+        graph = builder.stored_graph(study, arrangement)
+        posterior = self.idata["posterior"].to_dataset()
+        if not posterior.indexes["taxon"].equals(study.taxa):  # a literal graph has its own order
+            posterior = posterior.sel(taxon=study.taxa)
+        return Fitted(study, arrangement, builder.qpcr_model, graph, posterior, self.run.seed)
 
     @cached_property
     def _recovery(self) -> Recovery:
-        return Recovery(self.builder, self._posterior, self.run.seed)
+        return Recovery(self._fitted)
+
+    @cached_property
+    def _means(self) -> Means:
+        return Means(self._fitted)
+
+    @cached_property
+    def _totals(self) -> np.ndarray:
+        """Draw by sample."""
+        self._require_units()
+        sums = self._recovery.each_sample(lambda _, drawn: np.exp(drawn.log_mu).sum(axis=1))
+        return np.column_stack(sums)
 
 
-def _by_cell(
-    recovery: Recovery, taxa: pd.Index, summarise: Callable[[int, Recovered], dict[str, np.ndarray]]
-) -> pd.DataFrame:
-    """A row for each sample and taxon."""
-    ids, found = recovery.builder.study.sample_ids, recovery.each_sample(summarise)
-    columns = {name: np.concatenate([sample[name] for sample in found]) for name in found[0]}
-    cells = {
-        "sample_id": ids.repeat(len(taxa)),
-        "taxon": taxa[np.tile(np.arange(len(taxa)), len(ids))],
-    }
-    return pd.DataFrame(cells | columns)
-
-
-def _concentrations(
-    recovery: Recovery, groups: Mapping[str, str] | pd.Series | None, prob: float
-) -> pd.DataFrame:
-    study = recovery.builder.study
-    codes, names = pd.factorize(_group_names(study.taxa, study.assays, groups))
-    order = np.argsort(codes, kind="stable")
-    starts = np.searchsorted(codes[order], np.arange(len(names)))
-
-    def summed(values: np.ndarray) -> np.ndarray:
-        return values if groups is None else np.add.reduceat(values[:, order], starts, axis=1)
-
-    table = _by_cell(recovery, names, lambda _, drawn: interval(summed(np.exp(drawn.log_mu)), prob))
-    unmeasured = study.mean_qpcr.reindex(columns=study.taxa).isna().to_numpy(dtype=int)
-    return table.assign(
-        naive=summed(study.naive().to_numpy()).ravel(), assayed=summed(unmeasured).ravel() == 0
+def _refuse_anchors_as_samples(new: Tables, fitted: Tables) -> None:
+    """The constructor takes ``qpcr`` where ``predict`` takes ``samples``, so they get swapped."""
+    if new.samples is None:
+        return
+    covariates = new.samples.columns.difference(
+        [] if fitted.samples is None else fitted.samples.columns
     )
-
-
-def _group_names(
-    taxa: pd.Index,
-    assays: Mapping[str, tuple[str, ...]],
-    groups: Mapping[str, str] | pd.Series | None,
-) -> pd.Index:
-    """The group of each taxon. A summed taxon joins the group that all its parts are in."""
-    if groups is None:
-        return taxa
-    given = pd.Series(dict(groups.items())).dropna()
-    group = dict(zip(labels(given.index), labels(given), strict=True))
-    for members in assays.values():
-        if len(shared := {group.get(taxon) for taxon in members}) == 1 and None not in shared:
-            group.setdefault(taxon_name(members), shared.pop())
-    if not taxa.isin(list(group)).any():
-        raise InputError(f"groups names none of the taxa, which are {listing(taxa)}.")
-    return pd.Index([group.get(taxon, taxon) for taxon in taxa])
-
-
-def _wald(draws: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-    mean = draws.mean(axis=0)
-    margin = special.ndtri((1 + probability("prob", prob)) / 2) * draws.std(axis=0)
-    return {"estimate": mean, "lower": np.maximum(mean - margin, 0.0), "upper": mean + margin}
+    for name in ("qpcr", "totals", "spike_ins"):
+        anchor = getattr(fitted, name) if getattr(new, name) is None else None
+        if anchor is not None and len(misplaced := covariates.intersection(anchor.columns)):
+            raise InputError(
+                f"samples has {listing(misplaced)}, which the model knows as columns of {name} and "
+                f"would ignore there. Pass that table by name, as {name}=."
+            )
 
 
 def _positions(known: pd.Index, chosen: Sequence[str] | None, name: str) -> np.ndarray:

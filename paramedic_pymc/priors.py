@@ -1,6 +1,9 @@
 """Priors of the abundance model: ours, and the published ones."""
 
 import math
+
+# Effects are per level of a factor, or per two standard deviations of a number. A taxon's own
+# effect has one of these standard deviations: as good as none, moderate, or large.
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import ClassVar
@@ -11,13 +14,17 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
 from omics_pymc.errors import InputError, listing
-from paramedic_pymc.layout import Layout
+from omics_pymc.inference.transforms import Asinh
+from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.moves import Role, coordinate, declare
 
-# Effects are per level of a factor, or per two standard deviations of a number. These are the
-# standard deviations of an effect that is as good as none, for one taxon and for all together.
-_OWN_SPIKE = 0.05
-_SHARED_SPIKE = 0.04
-_SHARED_SLAB = 1.5
+# Effects are per level of a factor, or per two standard deviations of a number. A taxon's own
+# effect has one of these standard deviations: as good as none, moderate, or large.
+ABUNDANCE_SCALES = (0.1, 0.8, 2.5)
+PRESENCE_SCALES = (0.2, 1.2, 4.0)
+SCALE_WEIGHTS = (4.0, 1.0, 1.0)  # of the Dirichlet prior on the share of taxa at each
+LEAST_TRUST = 0.05  # the part of those shares that a taxon gets however seldom it is seen
+SHARED_SCALES = (0.04, 1.5)  # of an effect on all taxa, which is as likely absent as not
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Priors:
     ----------
     sigma_beta : float
         Standard deviation of the taxa's mean log concentrations about their learned centres.
+        If taxa may be absent, that of the unassayed ones is learned, and is at most this.
     sigma_Sigma : float
         Standard deviation of the taxa's log variances about their learned centre.
     alpha_sigma, kappa_sigma : float
@@ -39,7 +47,7 @@ class Priors:
     """
 
     sigma_beta: float = math.sqrt(50)
-    sigma_Sigma: float = 1.6
+    sigma_Sigma: float = 0.8
     alpha_sigma: float = 2.0
     kappa_sigma: float = 1.0
     alpha_phi: float = 2.0
@@ -59,46 +67,82 @@ class Priors:
 
     @staticmethod
     def published(**changes: float) -> "PublishedPriors":
-        """The priors of Williamson, Hughes and Willis (2022), with any of the fields changed."""
+        """Return the priors of Williamson, Hughes and Willis (2022).
+
+        Parameters
+        ----------
+        **changes : float
+            Any of the fields, to change them.
+
+        Returns
+        -------
+        Priors
+        """
         known = [field.name for field in fields(PublishedPriors)]
         if unknown := [name for name in changes if name not in known]:
             raise InputError(f"There is no prior {listing(unknown)}. Use {listing(known, 9)}.")
         return PublishedPriors(**changes)
 
     def log_sd_centre(self) -> TensorLike:
-        """The prior mean of each taxon's log standard deviation between samples."""
+        """Make the prior mean of each taxon's log standard deviation between samples.
+
+        Returns
+        -------
+        scalar tensor, or number
+        """
         return pm.Normal("log_sd_centre", 0.5, 1.5)
 
-    def intercept_centre(self, layout: Layout, above_beta_0: TensorVariable) -> TensorLike:
-        """The prior mean of each taxon's apparent log concentration at the mean covariates.
+    def intercept_centre(self, layout: Arrangement, above_beta_0: TensorVariable) -> TensorLike:
+        """Make the prior mean of each taxon's apparent log concentration at the mean covariates.
 
-        That lies ``above_beta_0`` by its slopes and, if unassayed, its log efficiency. Leaving
-        both out here keeps the covariates' origin, and the spread of hundreds of unassayed taxa,
-        from deciding anything. Assayed taxa, chosen for being abundant, have their own centre.
+        Assayed taxa, chosen for being abundant, have their own centre.
+
+        Parameters
+        ----------
+        layout : Arrangement
+            ``taxa`` gives the order, and the first ``n_assayed`` of them have an assay.
+        above_beta_0 : vector over taxa
+            How far that lies above ``beta_0``, by the taxon's slopes and, if it is unassayed, its
+            log efficiency. Leaving both out keeps the covariates' origin, and the spread of
+            hundreds of unassayed taxa, from deciding anything.
+
+        Returns
+        -------
+        vector over taxa, or number
         """
         centres = pm.Normal("beta_0_centre", layout.location, 10.0, dims="taxon_class")
-        return centres[(np.arange(len(layout.taxa)) >= layout.n_assayed).astype(int)]
+        return declare(centres, Role.CENTRE)[layout.is_unassayed]
 
     def slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
-        """The effects that all taxa share (term), and each taxon's own (taxon, term).
+        """Make the effects of the formula's terms on log concentration, where a taxon is present.
 
-        Both are per ``scale`` units of the covariate, and either may be as good as none.
+        Parameters
+        ----------
+        scale : ndarray
+            For each term, the units of its covariate that an effect is given for.
+
+        Returns
+        -------
+        shared : vector over terms
+            What all taxa have in common.
+        own : taxon by term
         """
-        shared = pm.NormalMixture(
-            "shared_effect", [0.5, 0.5], 0.0, [_SHARED_SPIKE, _SHARED_SLAB], dims="term"
-        )
-        changed = pm.Beta("changed_share", 1.0, 4.0, dims="term")
-        slab = pm.LogNormal("effect_sd", 0.0, 0.5, dims="term")
-        # Where effects are huge, a narrow spike could not be resolved and would only trap chains.
-        spike = _OWN_SPIKE + slab**2 / (slab + 25)
-        own = pm.NormalMixture(
-            "own_effect",
-            pt.stack([1 - changed, changed], axis=-1),
-            0.0,
-            pt.stack([spike, slab], axis=-1),
-            dims=("taxon", "term"),
-        )
-        return shared, own
+        return _sparse_slopes("effect", ABUNDANCE_SCALES, Role.EFFECT_SIZES)
+
+    def presence_slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
+        """Make the effects of the formula's terms on the log odds that a taxon is present.
+
+        Parameters
+        ----------
+        scale : ndarray
+            As in ``slopes``.
+
+        Returns
+        -------
+        shared : vector over terms
+        own : taxon by term
+        """
+        return _sparse_slopes("presence_effect", PRESENCE_SCALES, Role.PRESENCE_SIZES)
 
 
 @dataclass(frozen=True)
@@ -114,8 +158,42 @@ class PublishedPriors(Priors):
     def log_sd_centre(self) -> TensorLike:
         return 0.0
 
-    def intercept_centre(self, layout: Layout, above_beta_0: TensorVariable) -> TensorLike:
+    def intercept_centre(self, layout: Arrangement, above_beta_0: TensorVariable) -> TensorLike:
         return above_beta_0
 
     def slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
-        return pt.zeros(len(scale)), pm.Normal("own_effect", 0.0, scale, dims=("taxon", "term"))
+        return _normal_slopes("effect", scale)
+
+    def presence_slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
+        return _normal_slopes("presence_effect", scale)
+
+
+def _sparse_slopes(
+    name: str, scales: tuple[float, ...], role: Role
+) -> tuple[TensorVariable, TensorVariable]:
+    """Fixed scales with learned weights, as in ashr, so that the posterior has one mode."""
+    model = pm.modelcontext(None)
+    model.add_coord("size", ["none", "moderate", "large"])
+    weights = pm.Dirichlet(f"{name}_sizes", np.array(SCALE_WEIGHTS), dims=("term", "size"))
+    # A taxon that is seldom seen cannot refute a belief that it changed, so it is given less: it
+    # is likely to have changed only if most taxa have.
+    seldom = np.isin(model.coords["taxon"], model.coords.get("seldom_seen", ())).astype(int)
+    changed = declare(weights, role)[:, 1:]
+    changed *= LEAST_TRUST + (1 - LEAST_TRUST) * changed.sum(axis=1, keepdims=True)
+    wary = pt.concatenate([1 - changed.sum(axis=1, keepdims=True), changed], axis=1)
+    weights = pt.stack([weights, wary])[seldom]
+    shared = _scale_mixture(f"shared_{name}", np.array([0.5, 0.5]), SHARED_SCALES, "term")
+    return shared, _scale_mixture(f"own_{name}", weights, scales, "taxon", "term")
+
+
+def _scale_mixture(
+    name: str, weights: TensorLike, scales: tuple[float, ...], *dims: str
+) -> TensorVariable:
+    transform = Asinh(scales[0])
+    mixture = pm.NormalMixture(name, weights, 0.0, scales, dims=dims, default_transform=transform)
+    return coordinate(mixture)
+
+
+def _normal_slopes(name: str, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
+    own = pm.Normal(f"own_{name}", 0.0, scale, dims=("taxon", "term"))
+    return pt.zeros(len(scale)), coordinate(own)

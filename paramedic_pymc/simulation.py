@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from omics_pymc.errors import InputError, listing
 
@@ -24,7 +25,9 @@ class Simulation:
     mu : DataFrame
         The true concentrations, sample by taxon.
     taxa : DataFrame
-        The true ``beta_0``, ``beta_1`` (the effect of ``case``) and efficiency ``e``.
+        The true ``beta_0``, ``beta_1`` (the effect of ``case`` where present), efficiency ``e``,
+        ``prevalence``, ``gamma_1`` (the effect on the log odds of presence), and ``change``: the
+        log fold change of mean concentration, which ``effects()`` estimates.
     """
 
     counts: pd.DataFrame
@@ -54,6 +57,9 @@ def simulate(
     n_batches: int = 1,
     sigma_xi: float = 0.3,
     total_sd: float = 0.2,
+    prevalence: ArrayLike = 1.0,
+    presence_effects: ArrayLike = 0.0,
+    subject_presence_sd: float = 0.0,
     random_seed: int | np.random.Generator | None = None,
 ) -> Simulation:
     """Simulate from the published model, or from its extensions.
@@ -86,7 +92,18 @@ def simulate(
         Every sample is sequenced in each, with log efficiencies that vary by ``sigma_xi``.
     total_sd : float
         The error of the log of a measured total.
+    prevalence : number, or one for each taxon
+        The chance that a taxon is present in a sample with ``case`` 0. Where it is absent, its
+        concentration is 0.
+    presence_effects : number, or one for each taxon
+        Log odds ratios of presence in the samples with ``case`` 1.
+    subject_presence_sd : float
+        The standard deviation of each taxon's log odds of presence between subjects.
     random_seed : int or Generator, optional
+
+    Returns
+    -------
+    Simulation
 
     Examples
     --------
@@ -99,9 +116,13 @@ def simulate(
         )
     if qpcr_model not in _QPCR_MODELS:
         raise InputError(f"qpcr_model is {qpcr_model!r}. Choose from {listing(_QPCR_MODELS)}.")
-    if np.shape(effects) not in ((), (n_taxa,)):
-        raise InputError(f"effects has shape {np.shape(effects)}. Give one number, or {n_taxa}.")
-    if min(sigma_beta, Sigma, sigma_e, load_sd, subject_sd, sigma_xi, total_sd) < 0:
+    beta_1 = _by_taxon("effects", effects, n_taxa)
+    gamma_1 = _by_taxon("presence_effects", presence_effects, n_taxa)
+    prevalence = _by_taxon("prevalence", prevalence, n_taxa)
+    if not ((prevalence > 0) & (prevalence <= 1)).all():
+        raise InputError("prevalence must be above 0, and at most 1.")
+    spreads = sigma_beta, Sigma, sigma_e, load_sd, subject_sd, subject_presence_sd, sigma_xi
+    if min(*spreads, total_sd) < 0:
         raise InputError("A standard deviation or variance is negative. Give 0 or more.")
     rng = np.random.default_rng(random_seed)
     ids = _names("s", n_samples).rename("sample_id")
@@ -110,11 +131,19 @@ def simulate(
     subject, case = np.arange(n_samples) * n_subjects // n_samples, np.arange(n_samples) % 2
 
     beta_0 = np.sort(rng.normal(beta_0_mean, sigma_beta, n_taxa))[::-1]
-    beta_1 = np.broadcast_to(np.asarray(effects, dtype=float), n_taxa)
     mean = beta_0 + case[:, None] * beta_1 + rng.normal(0, load_sd, (n_samples, 1))
     mean += rng.normal(0, subject_sd, (n_subjects, n_taxa))[subject]
     mu = rng.lognormal(mean, np.sqrt(Sigma))
     e = rng.lognormal(0, sigma_e, n_taxa)
+
+    (own,) = rng.spawn(1)  # so that absence leaves all other draws as they are
+    log_odds = special.logit(prevalence) + own.normal(0, subject_presence_sd, (n_subjects, n_taxa))
+    mu *= own.logistic(size=mu.shape) < log_odds[subject] + case[:, None] * gamma_1
+    if len(empty := ids[~mu.any(axis=1)]):
+        raise InputError(f"Every taxon is absent from {listing(empty)}. Raise prevalence.")
+    before, after = (special.expit(log_odds + step).mean(axis=0) for step in (0, gamma_1))
+    truth = {"beta_0": beta_0, "beta_1": beta_1, "e": e, "prevalence": prevalence}
+    truth |= {"gamma_1": gamma_1, "change": beta_1 + np.log(after / before)}
 
     sequenced = mu * rng.lognormal(0, 0.4 * (qpcr_model == "robust"), mu.shape)
     runs = []
@@ -128,15 +157,24 @@ def simulate(
     assayed = mu[:, :n_assayed]
     if qpcr_model == "negative_binomial":
         assayed = rng.gamma(phi, assayed / phi)
-    qpcr = rng.lognormal(np.log(assayed), 0.2) if qpcr_model == "robust" else rng.poisson(assayed)
+    if qpcr_model == "robust":
+        qpcr = assayed * rng.lognormal(0, 0.2, assayed.shape)
+    else:
+        qpcr = rng.poisson(assayed)
     return Simulation(
         counts=pd.concat(runs),
         qpcr=pd.DataFrame(qpcr, ids, taxa[:n_assayed].rename(None)),
         totals=pd.DataFrame({"total": rng.lognormal(np.log(mu.sum(axis=1)), total_sd)}, ids),
         samples=pd.DataFrame({"case": case, "subject": _names("p", n_subjects)[subject]}, ids),
         mu=pd.DataFrame(mu, ids, taxa),
-        taxa=pd.DataFrame({"beta_0": beta_0, "beta_1": beta_1, "e": e}, taxa),
+        taxa=pd.DataFrame(truth, taxa),
     )
+
+
+def _by_taxon(name: str, values: ArrayLike, n_taxa: int) -> np.ndarray:
+    if np.shape(values) not in ((), (n_taxa,)):
+        raise InputError(f"{name} has shape {np.shape(values)}. Give one number, or {n_taxa}.")
+    return np.broadcast_to(np.asarray(values, dtype=float), n_taxa)
 
 
 def _names(prefix: str, count: int) -> pd.Index:

@@ -272,8 +272,8 @@ def log_probability(
 
     work = np.ones(_SIZE)
     for start in range(0, n_waiting, _WIDTH):
-        rows, columns = waiting[0, start:], waiting[1, start:]
-        size = min(_WIDTH, np.int64(n_waiting) - start)
+        rows, columns = waiting[0, start:n_waiting], waiting[1, start:n_waiting]
+        size = min(_WIDTH, len(rows))
         for k in range(size):
             r, c = rows[k], columns[k]
             work[_COUNT + k], work[_MEAN + k] = count[r, c], mean[r, c]

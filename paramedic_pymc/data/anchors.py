@@ -177,17 +177,22 @@ def describe(qpcr: pd.DataFrame, found: pd.Series, sample_ids: pd.Index) -> list
     return notes
 
 
+NO_ANCHOR = (
+    "The model has no anchor: reads alone give proportions, and nothing identifies their scale. "
+    "Give qpcr, totals or spike_ins. Or say with scale_sd how far the typical taxon may have "
+    "changed, as the standard deviation of its log fold change: 0.1 if hardly at all, 1 if perhaps "
+    "severalfold. Every fold change then carries that doubt."
+)
+
+
 def require_scale(study: Study) -> None:
     """Refuse a study in which only the priors would decide the scale, or an effect on it."""
     if not len(study.taxa):
         raise InputError("counts has no taxa besides the spike-ins. Give the whole table of reads.")
     detected = study.detected.notna()
     has_total = study.sample_ids.isin(study.totals.index)
-    if not (len(detected.columns) or has_total.any()):
-        raise InputError(
-            "The model has no anchor: reads alone give proportions, and nothing identifies their "
-            "scale. Give qpcr, totals or spike_ins."
-        )
+    if not study.is_anchored:
+        raise InputError(NO_ANCHOR)
     linked = detected & (study.sample_reads[detected.columns] > 0)
     if len(detected.columns) and not linked.any(axis=None):
         raise InputError(

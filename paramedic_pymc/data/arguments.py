@@ -41,6 +41,7 @@ class Tables:
     samples: pd.DataFrame | None
     totals: pd.DataFrame | None
     spike_ins: pd.DataFrame | None
+    mocks: pd.DataFrame | None = None
 
     @classmethod
     def read(

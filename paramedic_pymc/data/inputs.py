@@ -1,5 +1,7 @@
 """From a user's tables to a checked study."""
 
+from typing import ClassVar, Protocol
+
 import numpy as np
 import pandas as pd
 
@@ -7,17 +9,24 @@ from omics_pymc.errors import InputError, listing
 from omics_pymc.formulas.design import Design
 from omics_pymc.io.saved import is_restoring
 from omics_pymc.io.tables import align, numbers, refuse, require_columns
-from paramedic_pymc.data import anchors, scales, totals
+from paramedic_pymc.data import anchors, mocks, scales, totals
 from paramedic_pymc.data.arguments import Options, Tables
 from paramedic_pymc.data.completeness import check_sequenced
 from paramedic_pymc.data.findings import Findings
 from paramedic_pymc.data.runs import usable_runs
 from paramedic_pymc.data.study import Study
-from paramedic_pymc.qpcr.base import QpcrModel
+
+
+class QpcrRules(Protocol):
+    """What a qPCR model says of the values that it can take."""
+
+    censors: ClassVar[bool]
+
+    def check(self, qpcr: pd.DataFrame) -> None: ...
 
 
 def prepare(
-    tables: Tables, options: Options, qpcr_model: QpcrModel, training: Study | None = None
+    tables: Tables, options: Options, qpcr_model: QpcrRules, training: Study | None = None
 ) -> Study:
     """Check the tables and match them up; for new samples, as the ``training`` study was."""
     names = ("counts", *scales.ANCHORS)
@@ -25,7 +34,10 @@ def prepare(
     check_sequenced(tables, options.incomplete, notes)
     qpcr, loads, spike_ins = (_amounts(tables, name, options) for name in scales.ANCHORS)
     kinds = totals.kinds_of(loads, options.total_column, tables.counts.columns, notes)
-    reads, batches = usable_runs(tables, options, loads.groupby(level=0).mean().mean(axis=1), notes)
+    community, mock_runs = mocks.split_off(tables, options, notes)
+    reads, batches = usable_runs(
+        community, options, loads.groupby(level=0).mean().mean(axis=1), notes
+    )
     sample_ids = reads.index.unique()
     if training is None:
         assays = anchors.match_assays(qpcr, spike_ins, options.assays, reads.columns, notes)
@@ -73,10 +85,15 @@ def prepare(
     notes += anchors.describe(qpcr, limits, sample_ids)
     if len(empty := community_reads.index[community_reads == 0]):
         notes.append(f"Samples with no reads rest on their other data alone: {listing(empty)}.")
+    by_run = None if batches is None else _categories(batches, mock_runs, training)
+    known = None
+    if tables.mocks is not None and mock_runs is not None:
+        of_mocks = None if by_run is None else pd.Categorical(mock_runs[1], by_run.categories)
+        known = mocks.mocks_in(tables.mocks, mock_runs[0], of_mocks, assays)
     study = Study(
         sample_ids=sample_ids,
         reads=reads,
-        batches=None if batches is None else _categories(batches, training),
+        batches=by_run,
         assays=assays,
         qpcr=qpcr,
         limits=limits,
@@ -88,8 +105,9 @@ def prepare(
         design=design,
         log_conversion=_log_conversion(covariates, options.conversion),
         notes=tuple(notes),
+        mocks=known,
     )
-    if training is None:
+    if training is None and any(getattr(tables, name) is not None for name in scales.ANCHORS):
         anchors.require_scale(study)
     return study
 
@@ -124,9 +142,12 @@ def _written_limits(tables: Tables, options: Options, censors: bool, notes: list
     return 10.0**written if scales.scale_of(options.amounts, "qpcr") == "log10" else written
 
 
-def _categories(batches: pd.Index, training: Study | None) -> pd.Categorical:
+def _categories(
+    batches: pd.Index, mock_runs: tuple[pd.DataFrame, pd.Index] | None, training: Study | None
+) -> pd.Categorical:
     if training is None or training.batches is None:
-        return pd.Categorical(batches)
+        every = batches if mock_runs is None else batches.append(mock_runs[1])
+        return pd.Categorical(batches, every.unique().sort_values())
     known = training.batches.categories
     if len(unknown := batches.difference(known)):
         raise InputError(

@@ -1,5 +1,8 @@
 """Mock communities: samples whose proportions are known."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -8,10 +11,12 @@ from omics_pymc.io.saved import is_restoring
 from omics_pymc.io.tables import Table, numbers, read_table
 from paramedic_pymc.data import not_taxa
 from paramedic_pymc.data.anchors import taxon_name
+from paramedic_pymc.data.arguments import Options, Tables
 from paramedic_pymc.data.count_exports import open_counts
 from paramedic_pymc.data.orientation import has_samples_in_columns
 from paramedic_pymc.data.reads import rounding_step
-from paramedic_pymc.data.study import Study
+from paramedic_pymc.data.runs import usable_runs
+from paramedic_pymc.data.study import Mocks
 
 _MOST_ROUNDING = 0.025  # seven equal parts, written as 0.14, sum to 0.98
 
@@ -55,12 +60,46 @@ def read_mocks(source: Table, counts: pd.DataFrame) -> pd.DataFrame:
     return _summing_to_one(shares)
 
 
-def mocks_in(study: Study, mocks: pd.DataFrame) -> pd.DataFrame:
-    """The shares from `read_mocks`, of the samples that a study kept, by its merged taxa."""
-    merged = {taxon: taxon_name(members) for members in study.assays.values() for taxon in members}
-    shares = mocks.rename(columns=merged).T.groupby(level=0).sum().T
-    rows, columns = study.sample_ids, study.reads.columns
-    return shares.loc[rows[rows.isin(shares.index)], columns[columns.isin(shares.columns)]]
+def split_off(
+    tables: Tables, options: Options, notes: list[str]
+) -> tuple[Tables, tuple[pd.DataFrame, pd.Index | None] | None]:
+    """The tables without the mocks' reads, and those runs with their batches."""
+    if tables.mocks is None:
+        return tables, None
+    is_mock = tables.counts.index.isin(tables.mocks.index)
+    if is_mock.all():
+        raise InputError("mocks names every sample of counts, which leaves none to estimate.")
+    notes.append(
+        f"Mock communities ({len(tables.mocks)}) teach the efficiencies of their taxa, and are in "
+        f"no table of results: {listing(tables.mocks.index)}."
+    )
+    # A mock has no covariates, so it needs a row of samples only for its batch or depth.
+    named = [name for name in (options.batch, options.depth) if isinstance(name, str)]
+    sheet = None if all(name in tables.counts.columns for name in named) else tables.samples
+    own = replace(tables, counts=tables.counts[is_mock], samples=sheet)
+    plain = replace(options, formula="~ 1", conversion=None)
+    runs = usable_runs(own, plain, pd.Series(dtype=float), notes)
+    return replace(tables, counts=tables.counts[~is_mock]), runs
+
+
+def mocks_in(
+    shares: pd.DataFrame,
+    reads: pd.DataFrame,
+    batches: pd.Categorical | None,
+    assays: Mapping[str, tuple[str, ...]],
+) -> Mocks:
+    """Match the shares from `read_mocks` to their runs, by the taxa as assays merge them."""
+    merged = {taxon: taxon_name(members) for members in assays.values() for taxon in members}
+    shares, reads = (t.rename(columns=merged).T.groupby(level=0).sum().T for t in (shares, reads))
+    shares = shares.loc[reads.index]
+    shares = shares.loc[:, shares.any()]
+    reads = reads[shares.columns].where(shares.to_numpy() > 0, 0)
+    if len(unread := reads.index[~reads.any(axis=1)]):
+        raise InputError(
+            f"The mocks {listing(unread)} have no reads of any of their members. Check their rows "
+            "in mocks, or remove those samples."
+        )
+    return Mocks(reads, shares, batches)
 
 
 def _summing_to_one(shares: pd.DataFrame) -> pd.DataFrame:

@@ -10,6 +10,22 @@ from omics_pymc.formulas.design import Design
 
 
 @dataclass(frozen=True, eq=False)
+class Mocks:
+    """The runs of mock communities, which are no part of the community.
+
+    Attributes
+    ----------
+    reads, shares : DataFrame
+        Run by taxon, for the taxa that some mock holds.
+    batches : Categorical or None
+    """
+
+    reads: pd.DataFrame
+    shares: pd.DataFrame
+    batches: pd.Categorical | None
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
     """Everything that a model is fitted to.
 
@@ -40,6 +56,7 @@ class Study:
         For each sample, the log of the factor from amounts per extract to reported amounts.
     notes : tuple of str
         What was dropped, merged or censored.
+    mocks : Mocks or None
     """
 
     sample_ids: pd.Index
@@ -56,6 +73,17 @@ class Study:
     design: Design
     log_conversion: np.ndarray
     notes: tuple[str, ...]
+    mocks: Mocks | None = None
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether anything measures the scale."""
+        return bool(len(self.qpcr.columns) or len(self.spike_ins.columns) or len(self.totals))
+
+    @property
+    def mock_taxa(self) -> pd.Index:
+        """The taxa whose efficiencies the mocks teach."""
+        return self.reads.columns[:0] if self.mocks is None else self.mocks.shares.columns
 
     @cached_property
     def taxa(self) -> pd.Index:

@@ -1,1 +1,1 @@
-"""The PyMC graph: priors on the community, and two likelihoods that share them."""
+"""The PyMC graph, part by part. Each part owns its variables, start, moves and draws."""

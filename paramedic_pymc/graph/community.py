@@ -1,143 +1,126 @@
 """The prior on every concentration, which the collapsed and the literal likelihood share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Protocol
 
-import pymc as pm
-import pytensor.tensor as pt
+import numpy as np
+import pandas as pd
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.arrangement import Arrangement, seen
+from paramedic_pymc.data.rough import Rough
 from paramedic_pymc.data.study import Study
-from paramedic_pymc.graph.effects import Effects
-from paramedic_pymc.graph.efficiencies import Efficiencies
-from paramedic_pymc.layout import Layout
+from paramedic_pymc.graph import abundance, efficiencies, levels, presence, spreads, totals
+from paramedic_pymc.graph.mocks import observe_mocks
 from paramedic_pymc.priors import Priors
-from paramedic_pymc.qpcr.base import Parameters
+from paramedic_pymc.qpcr.base import Parameters, QpcrModel
 
 
-@dataclass(frozen=True)
-class Spreads:
-    """Standard deviations from cell to cell, for each taxon.
+class Specification(Protocol):
+    """The choices and hooks of a builder."""
 
-    Reads see the ``total`` of the log concentration's ``sd`` and the log efficiency's ``scatter``,
-    if the model has one. The anchors' are kept apart too, so that their cells do not appear to
-    depend on the other taxa.
-    """
+    priors: Priors
+    qpcr_model: QpcrModel
+    efficiency: bool
+    presence: bool
+    scale_sd: float | None
 
-    total: TensorVariable
-    sd: TensorVariable
-    assayed_sd: TensorVariable
-    scatter: TensorVariable | None = None
-    assayed_scatter: TensorVariable | None = None
-    spike_in_scatter: TensorVariable | None = None
+    def efficiency_sd(self) -> TensorVariable: ...
+    def spread(self) -> TensorVariable: ...
+    def predictor(self, own_effects: TensorVariable, samples: pd.DataFrame) -> TensorVariable: ...
 
 
 @dataclass(frozen=True)
 class Community:
-    """Log concentration per extract is ``Normal(level + intercept + own effects, sd)``.
+    """Where present, log concentration per extract is ``Normal(level + intercept + own, sd)``.
 
     Attributes
     ----------
-    intercept : vector over taxa
-    apparent_intercept : vector over taxa
-        For an unassayed taxon, with its relative efficiency added: all that reads identify.
+    abundance : Abundance
     own_effects : taxon by sample, or taxon by 1
-    level_mean : vector over samples
-    level_sd : scalar, or None if a sample's level is exactly its mean
+    presence : taxon by sample, or None
+        The log odds that each taxon is present.
+    level : LevelPrior
     spreads : Spreads
     efficiencies : Efficiencies
+    efficiencies_in_total : vector over major taxa
     parameters : dict
         The qPCR model's own variables.
     """
 
-    intercept: TensorVariable
-    apparent_intercept: TensorVariable
+    abundance: abundance.Abundance
     own_effects: TensorVariable
-    level_mean: TensorVariable
-    level_sd: TensorVariable | None
-    spreads: Spreads
-    efficiencies: Efficiencies
+    presence: TensorVariable | None
+    level: levels.LevelPrior
+    spreads: spreads.Spreads
+    efficiencies: efficiencies.Efficiencies
+    efficiencies_in_total: TensorVariable
     parameters: Parameters
 
-
-@dataclass(frozen=True)
-class Graph:
-    """A model, with the tensors from which its concentrations are drawn.
-
-    Attributes
-    ----------
-    model : pymc.Model
-    community : Community
-    log_mu : taxon by sample
-        The mean of log concentration per extract. In the literal graph, its value.
-    log_rate : taxon by sample, or None in the literal graph
-        The log of the expected reads per copy.
-    log_sequenced : taxon by sample, or None in the collapsed graph
-        The log concentration that the reads follow.
-    state : dict of vectors over measured cells
-        What the qPCR model needs in order to recover them.
-    """
-
-    model: pm.Model
-    community: Community
-    log_mu: TensorVariable
-    log_rate: TensorVariable | None = None
-    log_sequenced: TensorVariable | None = None
-    state: dict[str, TensorVariable] = field(default_factory=dict)
+    def log_mu(self, level: TensorVariable) -> TensorVariable:
+        """The mean log concentration of each taxon in each sample, where it is present."""
+        return self.abundance.intercept[:, None] + self.own_effects + level
 
 
-def split_spread(
-    layout: Layout, spread: TensorVariable, scatter: tuple[TensorVariable, TensorVariable] | None
-) -> Spreads:
-    """Split each taxon's spread into ``Sigma`` and a scatter ``tau``, kept smoothly below it."""
-    n_spiked, n_assayed = len(layout.spike_ins), layout.n_assayed
-    spreads = Spreads(spread, spread, spread[:n_assayed])
-    if scatter is not None:
+def sampled_community(
+    model: Specification, study: Study, arrangement: Arrangement, rough: Rough, collapsed: bool
+) -> Community:
+    """Add the priors to the model being built, in coordinates that sample well."""
+    priors, found = model.priors, efficiencies.equal_efficiencies(arrangement)
+    if model.efficiency:
+        sd = model.efficiency_sd()
+        found = efficiencies.sampled_efficiencies(study, arrangement, rough, sd, priors.sigma_xi)
+        if collapsed and arrangement.has_totals and not arrangement.n_anchors:
+            found = efficiencies.with_bias(study, arrangement, found)
+    in_mocks = None if study.mocks is None else observe_mocks(study.mocks, arrangement, found)
 
-        def split(total: TensorVariable, tau: TensorVariable) -> list[TensorVariable]:
-            shrink = total / pt.sqrt(total**2 + tau**2)
-            return [total * shrink, tau * shrink]
+    detected = seen(study)[arrangement.taxa]
+    log_mu, slope = rough.log_mu, abundance.censoring_slope(detected)
+    if model.presence:
+        log_mu, slope = log_mu.where(detected), np.zeros_like(slope)
+    spread = model.spread()
+    spreads.start_spread(log_mu, slope)
+    means = abundance.sampled_abundance(
+        study,
+        arrangement,
+        priors,
+        found,
+        spread,
+        detected,
+        log_mu,
+        slope,
+        model.presence,
+        model.scale_sd,
+    )
+    return Community(
+        means,
+        model.predictor(means.effects.own, study.covariates),
+        presence.sampled_presence(study, arrangement, priors, detected) if model.presence else None,
+        levels.sampled_level_prior(study, arrangement, means.effects, found.bias)
+        if priors.hierarchical and arrangement.has_scale
+        else levels.fixed_levels(study, means.effects),
+        spreads.sampled_spreads(arrangement, spread, model.qpcr_model.scatters, in_mocks),
+        found,
+        totals.sampled_efficiencies_in_total(arrangement, found),
+        model.qpcr_model.parameters(arrangement, priors),
+    )
 
-        assayed = split(spread[:n_assayed], scatter[0][n_spiked:])
-        others = split(spread[n_assayed:], scatter[1])
-        sd, tau = (pt.concatenate(parts) for parts in zip(assayed, others, strict=True))
-        pm.Deterministic("tau", tau, dims="taxon")
-        spreads = Spreads(spread, sd, assayed[0], tau, assayed[1], scatter[0][:n_spiked])
-    pm.Deterministic("Sigma", spreads.sd**2, dims="taxon")
-    return spreads
 
-
-def intercepts(
-    layout: Layout,
-    priors: Priors,
-    spread: TensorVariable,
-    efficiencies: Efficiencies,
-    effects: Effects,
-) -> tuple[TensorVariable, TensorVariable]:
-    """Add ``beta_0``, and return the true and the apparent intercepts at the mean covariates.
-
-    What is sampled is the apparent mean at the taxon's pivot, less what a rare taxon's spread
-    dictates.
-    """
-    bias = pt.concatenate([pt.zeros(layout.n_assayed), efficiencies.dominant, efficiencies.minor])
-    lean = layout.lean * pt.sqrt(1 + spread**2) - effects.at_pivots
-    centre = priors.intercept_centre(layout, bias + effects.at_mean_covariates)
-    apparent = pm.Normal("abundance", centre - lean, priors.sigma_beta, dims="taxon") + lean
-    pm.Deterministic("beta_0", apparent - bias - effects.at_mean_covariates, dims="taxon")
-    return apparent - bias, apparent
-
-
-def levels(
-    study: Study, layout: Layout, priors: Priors, effects: Effects
-) -> tuple[TensorVariable, TensorVariable | None]:
-    """The mean and standard deviation of the level, per extract, that a sample's taxa share.
-
-    Where a habitat holds a fairly constant load, a bloom of one taxon lowers all the others. The
-    level may therefore follow the evenness of the reads, which do not themselves depend on it.
-    """
-    mean = effects.shared - study.log_conversion
-    if not priors.hierarchical:
-        return mean, None
-    mean += pm.Normal("crowding", 0.0, 1.0) * layout.evenness_of(study)
-    # This prior keeps the variance off 0, where the levels would form a funnel.
-    variance = pm.InverseGamma("level_variance", 1.0, 0.5)
-    return mean, pm.Deterministic("sigma_level", pt.sqrt(variance))
+def stored_community(model: Specification, study: Study, arrangement: Arrangement) -> Community:
+    """Add stand-ins for a fitted model's variables, on the model's own scale."""
+    priors, found = model.priors, efficiencies.equal_efficiencies(arrangement)
+    if model.efficiency:
+        found = efficiencies.stored_efficiencies(study, arrangement, priors.sigma_xi)
+    means = abundance.stored_abundance(study, arrangement, priors, found)
+    return Community(
+        means,
+        model.predictor(means.effects.own, study.covariates),
+        presence.stored_presence(study, arrangement, priors) if model.presence else None,
+        levels.stored_level_prior(study, arrangement, means.effects)
+        if priors.hierarchical and arrangement.has_scale
+        else levels.fixed_levels(study, means.effects),
+        spreads.stored_spreads(arrangement, model.qpcr_model.scatters),
+        found,
+        totals.stored_efficiencies_in_total(arrangement, found),
+        model.qpcr_model.parameters(arrangement, priors),
+    )

@@ -1,21 +1,17 @@
 """Differentiable PyTensor functions for a cell with its concentration integrated out."""
 
+from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.tensor import TensorLike, TensorVariable
+from pytensor.tensor import TensorVariable
 
-from omics_pymc.kernels import poisson_lognormal, quadrature
+from omics_pymc.kernels import quadrature
 from omics_pymc.kernels.op import KernelOp
-from paramedic_pymc.kernels import censored
-
-
-class PoissonLognormal(KernelOp):
-    """``(count, mean, sd, splines)``: matrices of counts and means, with one sd a row."""
-
-    kernel = staticmethod(poisson_lognormal.log_probability)
-    differentiable = (1, 2)
+from omics_pymc.kernels.ops import log_poisson_lognormal
+from paramedic_pymc.kernels import absence, censored
 
 
 class CensoredCell(KernelOp):
@@ -34,18 +30,28 @@ class NegativeBinomialCell(KernelOp):
     differentiable = (1, 2, 3, 4)
 
 
+class Absence(KernelOp):
+    """``(if_present, log_odds, count)``, all vectors."""
+
+    kernel = staticmethod(absence.log_probability)
+    differentiable = (0, 1)
+
+
+def log_chance_of_zero(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """The Poisson-lognormal's log probability of no reads, for an array with one ``sd`` a row."""
+    return _zero_function()(mean, sd)
+
+
 @cache
-def _splines() -> TensorVariable:
-    # Shared, because PyTensor does not cache a graph that holds a constant this large.
-    return pytensor.shared(poisson_lognormal.tables(), name="poisson_lognormal_splines")
+def _zero_function() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    mean, sd = pt.dmatrix(), pt.dvector()
+    logp = log_poisson_lognormal(pt.zeros_like(mean), mean, sd)
+    values = logp.owner.op.with_gradient(False)(*logp.owner.inputs)
+    return pytensor.function([mean, sd], values, mode="FAST_COMPILE")
 
 
-def log_poisson_lognormal(count: TensorLike, mean: TensorLike, sd: TensorLike) -> TensorVariable:
-    """The log of the integral of ``Poisson(count | exp x) Normal(x | mean, sd)`` over ``x``.
-
-    ``count`` and ``mean`` are both vectors or both matrices, and ``sd`` has one entry a row.
-    """
-    count, mean = pt.as_tensor(count).astype("float64"), pt.as_tensor(mean)
-    if count.ndim == 1:
-        return PoissonLognormal()(count[:, None], mean[:, None], sd, _splines())[:, 0]
-    return PoissonLognormal()(count, mean, sd, _splines())
+def with_absence(
+    logp: TensorVariable, log_odds: TensorVariable, count: np.ndarray
+) -> TensorVariable:
+    """Mix the log probability of counts with a certain zero, given the log odds of presence."""
+    return Absence()(logp.ravel(), log_odds.ravel(), count.ravel()).reshape(count.shape)

@@ -113,7 +113,7 @@ def fit(
     contrast: options.Contrast = None,
     null_interval: Annotated[
         float | None,
-        option("Largest log fold change that counts as none. Default: log(1.5).", "Output"),
+        option("Largest log fold change that counts as none. Default: log(1.25).", "Output"),
     ] = None,
     qpcr_intervals: Annotated[
         str | None, option("Also predict what qPCR would measure.", "Output", "quantile|wald")
@@ -133,14 +133,14 @@ def fit(
     if null_interval is not None and not 0 < null_interval < float("inf"):
         raise InputError(f"--null-interval is {null_interval:g}. Give a positive log fold change.")
     model = settings.read(files, destination.quiet)
-    from paramedic_pymc import differential
     from paramedic_pymc.presentation import report
+    from paramedic_pymc.results import comparisons, differential
 
     null = null_interval or differential.NULL_INTERVAL
     grouping = _grouping(groups, model)
     sides = None if contrast is None else options.settings(contrast)
     if sides is not None:
-        differential.difference(model.study, sides)  # refuses a bad one before the sampling
+        comparisons.of_contrast(model.study, sides)  # refuses a bad one before the sampling
 
     with step("Compiling and sampling", destination.quiet, spinner=False):
         result = model.fit(**sampling.keywords(destination.quiet))

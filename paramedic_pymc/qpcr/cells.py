@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.study import Study
-from paramedic_pymc.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,9 @@ class Measurements:
     cell_sample: np.ndarray
 
     @classmethod
-    def of(cls, study: Study, layout: Layout) -> Self:
+    def of(cls, study: Study, arrangement: Arrangement) -> Self:
         """List a study's values, taxon by taxon."""
-        assayed = layout.taxa[: layout.n_assayed]
+        assayed = arrangement.taxa[arrangement.assayed]
         values = study.qpcr.reindex(columns=assayed).to_numpy(dtype=float).T
         taxon, row = np.nonzero(~np.isnan(values))
         sample = study.sample_ids.get_indexer(study.qpcr.index)[row]
@@ -45,6 +46,12 @@ class Measurements:
         places, cell = np.unique(taxon * n + sample, return_inverse=True)
         limits = study.limits.reindex(assayed).to_numpy(dtype=float)
         return cls(values[taxon, row], limits[taxon], sample, cell, places // n, places % n)
+
+    def tiled(self, count: int) -> Self:
+        """These measurements, of so many copies of their cells."""
+        cell = self.cell + len(self.cell_taxon) * np.arange(count)[:, None]
+        copies = {name: np.tile(values, count) for name, values in vars(self).items()}
+        return type(self)(**copies | {"cell": cell.ravel()})
 
     def per_cell(self, values: np.ndarray | float) -> np.ndarray:
         """Sum a number over each cell's replicates."""
@@ -54,13 +61,22 @@ class Measurements:
 
 class Cells(NamedTuple):
     """Measured cells, as vectors. The log concentration ``x`` of each is ``Normal(mean, sd)``,
-    and its ``reads`` are ``Poisson(exp(x + log_rate + Normal(0, scatter)))``."""
+    and its ``reads`` are ``Poisson(exp(x + log_rate + Normal(0, scatter)))``.
+
+    The first ``distinct`` cells may recur with other priors, and then count as not sequenced.
+    """
 
     reads: np.ndarray
     mean: TensorVariable
     sd: TensorVariable
     log_rate: TensorVariable
     scatter: Any  # a tensor, or None in a model without scatter
+    distinct: int
+
+    def state(self) -> dict[str, TensorVariable]:
+        """What the reads of a known concentration depend on."""
+        parts = {"reads": self.reads, "log_rate": self.log_rate, "scatter": self.scatter}
+        return {name: pt.as_tensor(part) for name, part in parts.items() if part is not None}
 
 
 class Integral(NamedTuple):

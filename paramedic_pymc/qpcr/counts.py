@@ -11,9 +11,10 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from omics_pymc.io.tables import refuse
+from omics_pymc.kernels.ops import log_poisson_lognormal
+from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.kernels import conditional
-from paramedic_pymc.kernels.ops import NegativeBinomialCell, log_poisson_lognormal
-from paramedic_pymc.layout import Layout
+from paramedic_pymc.kernels.ops import NegativeBinomialCell
 from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State
 from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered
@@ -69,7 +70,7 @@ class PoissonQpcr(_CountQpcr):
 class NegativeBinomialQpcr(_CountQpcr):
     """``V ~ NegativeBinomial(mean mu, size phi)``, with one ``phi`` a sample."""
 
-    def parameters(self, layout: Layout, priors: Priors) -> Parameters:
+    def parameters(self, layout: Arrangement, priors: Priors) -> Parameters:
         return {"phi": pm.Gamma("phi", priors.alpha_phi, priors.beta_phi, dims="sample_id")}
 
     def distribution(self, mu: TensorVariable, parameters: Parameters) -> TensorVariable:

@@ -10,16 +10,13 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from omics_pymc.errors import InputError
-from paramedic_pymc.graph.variables import standard_normal
+from omics_pymc.kernels.ops import log_poisson_lognormal
+from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.kernels import conditional
-from paramedic_pymc.kernels.ops import CensoredCell, log_poisson_lognormal
-from paramedic_pymc.layout import Layout
+from paramedic_pymc.kernels.ops import CensoredCell
 from paramedic_pymc.priors import Priors
-from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State, draw_sequenced
+from paramedic_pymc.qpcr.base import Parameters, QpcrModel, State
 from paramedic_pymc.qpcr.cells import Cells, Integral, Measurements, Recovered
-
-_TYPICAL_LOG_SCATTER = -1.0
-_LOG_SCATTER_SD = 0.7
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,7 @@ class RobustQpcr(QpcrModel):
     discordance: float = 0.03
 
     censors: ClassVar[bool] = True
+    scatters: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not 0 < self.error < np.inf:
@@ -46,19 +44,11 @@ class RobustQpcr(QpcrModel):
         if not 0 <= self.discordance < 1:
             raise InputError(f"discordance is {self.discordance!r}. Give a share below 1.")
 
-    def parameters(self, layout: Layout, priors: Priors) -> Parameters:
+    def parameters(self, layout: Arrangement, priors: Priors) -> Parameters:
         if not layout.replicated_qpcr:
             return {"sigma_qpcr": pt.as_tensor(np.float64(self.error))}
         variance = pm.InverseGamma("qpcr_variance", 2.0, 2 * self.error**2)
         return {"sigma_qpcr": pm.Deterministic("sigma_qpcr", pt.sqrt(variance))}
-
-    def scatter(self, layout: Layout) -> tuple[TensorVariable, TensorVariable]:
-        centre, anchors = _TYPICAL_LOG_SCATTER, pt.zeros(0)
-        if layout.n_anchors:
-            centre = pm.Normal("log_scatter_centre", centre, 1.5)
-            anchors = pm.Normal("log_scatter", centre, _LOG_SCATTER_SD, dims="anchor")
-        others = centre + _LOG_SCATTER_SD * standard_normal("scatter_z", "unassayed")
-        return pt.exp(anchors), pt.exp(others)
 
     def discordant_share(self) -> float:
         return self.discordance
@@ -86,31 +76,31 @@ class RobustQpcr(QpcrModel):
         edge = expected + (ceiling - mean) / weight
         shape = pt.sqrt(weight * cells.scatter**2 + noise) / weight
 
-        plain, below = np.flatnonzero(n_below == 0), np.flatnonzero(n_below)
-        reads = log_poisson_lognormal(cells.reads[plain], expected[plain], spread[plain])
-        concordant, qpcr_alone = detected[plain].inc(reads), detected
+        sequenced = np.arange(len(n_below)) < cells.distinct
+        plain, below = (np.flatnonzero(sequenced & kind) for kind in (n_below == 0, n_below > 0))
+        logp = detected[plain].inc(
+            log_poisson_lognormal(cells.reads[plain], expected[plain], spread[plain])
+        )
         if len(below):
             arguments = (part[below] for part in (cells.reads, expected, spread, edge, shape))
-            concordant = concordant[below].inc(CensoredCell()(*arguments))
-            margin = ((ceiling - mean) / pt.sqrt(variance + noise))[below]
-            qpcr_alone = detected[below].inc(pm.logcdf(pm.Normal.dist(), margin))
-        logp, state = self.mix(cells, concordant, qpcr_alone)
-        state |= {"below": pt.as_tensor(n_below), "ceiling": ceiling, "noise": noise}
+            logp = logp[below].inc(CensoredCell()(*arguments))
+        if len(alone := np.flatnonzero(~sequenced & (n_below > 0))):
+            margin = ((ceiling - mean) / pt.sqrt(variance + noise))[alone]
+            logp = logp[alone].inc(pm.logcdf(pm.Normal.dist(), margin))
+        state = cells.state() | {"below": pt.as_tensor(n_below), "ceiling": ceiling, "noise": noise}
         state |= {"given_qpcr": mean, "variance": variance, "edge": edge, "shape": shape}
         return Integral(logp, state)
 
     def recover(self, rng: np.random.Generator, state: State) -> Recovered:
         mean, variance, below = state["given_qpcr"], state["variance"], state["below"] > 0
-        scatter_variance = state["scatter"] ** 2
-        spread = np.sqrt(variance + scatter_variance)
-        discordant = rng.random(len(mean)) < state["discordant"]
-        sequenced = draw_sequenced(rng, state, discordant, mean, spread)
-        tilted = below & ~discordant
-        parts = (state["reads"], mean + state["log_rate"], spread, state["edge"], state["shape"])
-        log_expected = conditional.probit(rng, *(part[tilted] for part in parts))
-        sequenced[tilted] = log_expected - state["log_rate"][tilted]
+        sequenced_variance = variance + state["scatter"] ** 2
+        parts = state["reads"], mean + state["log_rate"], np.sqrt(sequenced_variance)
+        expected = conditional.plain(rng, *parts)
+        tilted = (part[below] for part in (*parts, state["edge"], state["shape"]))
+        expected[below] = conditional.probit(rng, *tilted)
+        sequenced = expected - state["log_rate"]
 
-        weight = np.where(discordant, 0.0, variance / (variance + scatter_variance))
+        weight = variance / sequenced_variance
         mean, variance = mean + weight * (sequenced - mean), variance * (1 - weight)
         reading_sd = np.sqrt(variance + state["noise"])
         log_below = special.log_ndtr((state["ceiling"] - mean) / reading_sd)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 
 from omics_pymc.testing import BuilderContract
@@ -23,6 +24,41 @@ class GammaQpcr(QpcrModel):
 class HeavyTails(ParamedicModel):
     def log_concentration(self, mean, sd):
         return pm.StudentT("log_mu", 4, mu=mean, sigma=sd, dims=("sample_id", "taxon"))
+
+
+class OwnError(QpcrModel):
+    def parameters(self, layout, priors):
+        return {"cv": pm.Gamma("cv", 3, 10, dims="sample_id")}
+
+    def distribution(self, mu, parameters):
+        return pm.Gamma.dist(mu=mu, sigma=parameters["cv"] * mu)
+
+
+class OwnPriors(Priors):
+    def log_sd_centre(self):
+        return 0.2
+
+    def intercept_centre(self, layout, above_beta_0):
+        return np.full(len(layout.taxa), 9.0)
+
+    def slopes(self, scale):
+        sd = pm.HalfNormal("slope_sd")
+        return pm.Normal("common", dims="term"), sd * pm.Normal("z", dims=("taxon", "term"))
+
+    def presence_slopes(self, scale):
+        return pt.zeros(len(scale)), pm.Laplace("odds", 0, 1, dims=("taxon", "term"))
+
+
+class Hooked(ParamedicModel):
+    def efficiency_sd(self):
+        return pt.as_tensor(0.5)
+
+    def spread(self):
+        return pm.Gamma("spread", 4, 4, dims="taxon")
+
+    def predictor(self, own_effects, samples):
+        swing = pm.Normal("swing", dims="taxon")
+        return own_effects + swing[:, None] * np.sin(np.arange(len(samples)))
 
 
 BUILDERS = {
@@ -55,6 +91,22 @@ BUILDERS = {
         conversion="mass",
         batch="plate",
     ),
+    "no anchor": lambda: ParamedicModel(
+        AWKWARD, samples=DATA.samples, formula="~ case + (1 | subject)", scale_sd=0.5
+    ),
+    "mocks and two totals": lambda: ParamedicModel(
+        RUNS.counts,
+        samples=RUNS.samples.iloc[2:],
+        formula="~ case",
+        batch="batch",
+        totals=RUNS.totals.assign(copies=7 * RUNS.totals["total"]),
+        total_column=["total", "copies"],
+        mocks=RUNS.mu.iloc[:2, :4].pipe(lambda mu: mu.div(mu.sum(axis=1), axis=0)),
+    ),
+    "always present": lambda: ParamedicModel(AWKWARD, DATA.qpcr, presence=False),
+    "every hook": lambda: Hooked(
+        AWKWARD, DATA.qpcr.iloc[1:], DATA.samples, "~ case", OwnError(), OwnPriors()
+    ),
     "own qpcr": lambda: ParamedicModel(DATA.counts, DATA.qpcr, qpcr_model=GammaQpcr()),
     "literal": lambda: HeavyTails(DATA.counts.assign(empty=0), DATA.qpcr, totals=DATA.totals),
 }
@@ -67,9 +119,12 @@ class TestParamedicModel(BuilderContract):
         return BUILDERS[request.param]()
 
     def tables(self, fit):
-        tables = [fit.concentrations(), fit.totals(), fit.qpcr_intervals()]
+        tables, has_terms = [fit.proportions()], "beta_1" in fit.idata["posterior"]
+        if fit.builder.study.is_anchored:
+            tables += [fit.concentrations(), fit.totals(), fit.qpcr_intervals()]
+            tables += [fit.load_effects(), fit.expected(DATA.samples[:2])] if has_terms else []
         tables += [fit.efficiencies()] if fit.builder.efficiency else []
-        tables += [fit.effects()] if "beta_1" in fit.idata["posterior"] else []
+        tables += [fit.effects()] if has_terms else []
         for table in tables:
             assert (table["lower"] <= table["estimate"]).all()
             assert (table["estimate"] <= table["upper"]).all()

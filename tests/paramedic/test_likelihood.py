@@ -9,11 +9,11 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from paramedic_pymc.evaluation import Evaluator
+from paramedic_pymc.recovery import Recovery
 from scipy import special, stats
 
 from paramedic_pymc import NegativeBinomialQpcr, ParamedicModel, PoissonQpcr, RobustQpcr
-from paramedic_pymc.evaluation import Evaluator
-from paramedic_pymc.recovery import Recovery
 
 ID = pd.Index(["s"], name="sample_id")
 COUNTS = pd.DataFrame({"a": [5], "b": [1], "c": [0], "d": [3], "spike": [2]}, ID)

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from paramedic_pymc.differential import q_values
 
 from omics_pymc import InputError
 from omics_pymc.testing import mock_fit
 from paramedic_pymc import HeldOut, ParamedicModel, PoissonQpcr, Priors, simulate
-from paramedic_pymc.differential import q_values
 
 QUICK = {"chains": 1, "tune": 400, "draws": 1000, "random_seed": 1, "progressbar": False}
 EFFECTS = np.where(np.arange(16) % 8 == 5, 2.5, 0.0)

@@ -12,6 +12,7 @@ Tuning has four stages:
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -122,7 +123,7 @@ class Proposal:
         self.components: list[Proposal] = []
         self.windows: list[Window] = []
         self.uses_curvature = False
-        self.parameters: tuple[np.ndarray, ...]
+        self.parameters: tuple[Any, ...]
         if move.slides:
             self.parameters = move.rates(x)
             self.units["scale"] = _FIRST_STEP / move.speed

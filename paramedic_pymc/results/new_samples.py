@@ -4,7 +4,7 @@ The fit's draws stay as they are. A chain over the new samples' own variables ta
 each of them in turn.
 """
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -12,19 +12,16 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from omics_pymc.inference.metropolis.step import AdaptiveMetropolis
-from paramedic_pymc.evaluation import values_of
-from paramedic_pymc.moves import sample_scheme
-
-if TYPE_CHECKING:
-    from paramedic_pymc.model import ParamedicModel
+from paramedic_pymc.moves import declarations
+from paramedic_pymc.results.fitted import Fitted
 
 _LOCAL_DIMS = {"sample_id", "further_run", "measured_cell"}
 _TUNING_STEPS, _SWEEPS = 200, 5
 
 
-def posterior_for(builder: "ParamedicModel", fitted: xr.Dataset, seed: int) -> xr.Dataset:
-    """Replace the per-sample variables of ``fitted`` by those of the builder's new samples."""
-    model = builder.build()
+def with_new_samples(new: Fitted) -> Fitted:
+    """Replace the posterior's per-sample variables by those of the graph's new samples."""
+    model, fitted, seed = new.graph.model, new.posterior, new.seed
     dims = model.named_vars_to_dims
     local = [
         variable
@@ -33,12 +30,12 @@ def posterior_for(builder: "ParamedicModel", fitted: xr.Dataset, seed: int) -> x
     ]
     held = {
         model.rvs_to_values[variable].name: _transformed(
-            model, variable, values_of(model, fitted, variable), "forward"
+            model, variable, new.values(variable.name).astype(float), "forward"
         )
         for variable in model.free_RVs
         if variable not in local
     }
-    start = builder.start(model)
+    start = declarations(model).starts
     point = {
         model.rvs_to_values[variable].name: start.get(
             variable.name, np.zeros([len(model.coords[dim]) for dim in dims[variable.name]])
@@ -50,7 +47,7 @@ def posterior_for(builder: "ParamedicModel", fitted: xr.Dataset, seed: int) -> x
     point |= {name: values[0] for name, values in held.items()}
     step = AdaptiveMetropolis(
         [model.rvs_to_values[variable] for variable in local],
-        moves=sample_scheme(model, {variable.name for variable in local}),
+        moves=declarations(model).scheme(model, local),
         model=model,
         initial_point=point,
         sweeps=_SWEEPS,
@@ -77,7 +74,7 @@ def posterior_for(builder: "ParamedicModel", fitted: xr.Dataset, seed: int) -> x
             coords={dim: list(model.coords[dim]) for dim in dims[variable.name]},
         )
         posterior[variable.name] = labelled
-    return posterior
+    return replace(new, posterior=posterior)
 
 
 def _transformed(

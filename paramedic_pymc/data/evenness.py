@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 _ITERATIONS = 40
@@ -17,15 +18,16 @@ _ITERATIONS = 40
 class Evenness:
     """The fitted ``mean`` and ``sd`` of each taxon, and the ``trend`` along the design."""
 
+    taxa: pd.Index
     mean: np.ndarray
     sd: np.ndarray
     trend: np.ndarray
 
     @classmethod
-    def fit(cls, reads: np.ndarray, design: np.ndarray) -> Self:
+    def fit(cls, counts: pd.DataFrame, design: np.ndarray) -> Self:
         """Fit to reads, sample by taxon."""
-        sequenced = reads.any(axis=1)
-        reads, design = reads[sequenced], design[sequenced]
+        sequenced = counts.any(axis=1).to_numpy()
+        reads, design = counts.to_numpy()[sequenced], design[sequenced]
         shares = _log_shares(reads)
         evenness, mean, sd = np.zeros(len(reads)), shares.mean(axis=0), shares.std(axis=0) + 1
         for _ in range(_ITERATIONS):
@@ -36,10 +38,11 @@ class Evenness:
             # Two further samples of the average spread keep a rare taxon's from collapsing.
             variance = sd**2 * (residual**2 + 1 - certainty).mean(axis=0)
             sd = np.sqrt((len(reads) * variance + 2 * variance.mean()) / (len(reads) + 2) + 1e-4)
-        return cls(mean, sd, np.linalg.lstsq(design, evenness)[0])
+        return cls(counts.columns, mean, sd, np.linalg.lstsq(design, evenness)[0])
 
-    def __call__(self, reads: np.ndarray, design: np.ndarray) -> np.ndarray:
+    def __call__(self, counts: pd.DataFrame, design: np.ndarray) -> np.ndarray:
         """Each sample's evenness, less what its covariates explain; 0 if it has no reads."""
+        reads = counts[self.taxa].to_numpy()
         shares, evenness = _log_shares(reads), np.zeros(len(reads))
         for _ in range(8):
             evenness = _improve(evenness, reads, shares, self.mean, self.sd)

@@ -7,25 +7,27 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from scipy import special
 
 from paramedic_pymc.qpcr.cells import Recovered
-from paramedic_pymc.recovery import Recovery
+from paramedic_pymc.results.recovery import Recovery
 
 
 class Assay:
     """Draws what qPCR would report for every taxon of a sample, from the model's distribution."""
 
     def __init__(self, recovery: Recovery) -> None:
-        study, parameters = recovery.builder.study, recovery.graph.community.parameters
-        self._seed, self._log_conversion = recovery.seed, study.log_conversion
+        fitted = recovery.fitted
+        study, parameters = fitted.study, fitted.graph.community.parameters
+        self._seed, self._log_conversion = fitted.seed, study.log_conversion
         self._limit = study.limits.reindex(study.taxa, fill_value=0.0).to_numpy()
         # Where an assay's zeros are what stands for "not detected", so are its predictions.
         zeros = (study.qpcr == 0).any().reindex(study.taxa, fill_value=False).to_numpy(dtype=bool)
         self._reported = np.where(zeros, 0.0, self._limit)
-        self._parameters = recovery.evaluator.function(list(parameters.values()))()
+        self._parameters = fitted.function(list(parameters.values()))()
 
         mu, symbols = pt.dmatrix(), {name: pt.dcol() for name in parameters}
-        reading = recovery.builder.qpcr_model.distribution(mu, symbols)
+        reading = fitted.qpcr_model.distribution(mu, symbols)
         self._draw = pm.compile(
             [mu, *symbols.values()], reading, mode="FAST_COMPILE", on_unused_input="ignore"
         )
@@ -49,10 +51,11 @@ class Assay:
 
 def posterior_predictive(recovery: Recovery) -> dict[str, xr.Dataset]:
     """ArviZ groups of replicated and observed reads and qPCR, given each run's depth."""
-    study, posterior, assay = recovery.builder.study, recovery.posterior, Assay(recovery)
+    fitted, assay = recovery.fitted, Assay(recovery)
+    study, posterior = fitted.study, fitted.posterior
     reads = study.reads[study.taxa].to_numpy(dtype=np.int64)
     assayed = study.taxa.get_indexer(study.qpcr.columns)
-    n_draws = recovery.evaluator.n_draws
+    n_draws = fitted.n_draws
     efficiency = np.ones((n_draws, len(study.taxa), 1))
     if "e" in posterior:
         efficiency = posterior["e"].transpose("chain", "draw", "taxon", ...).to_numpy()
@@ -63,10 +66,12 @@ def posterior_predictive(recovery: Recovery) -> dict[str, xr.Dataset]:
     new_reads = np.empty((n_draws, *reads.shape), np.int64)
 
     def replicate(sample: int, drawn: Recovered) -> np.ndarray:
-        rng = np.random.default_rng([recovery.seed, 5, sample])
+        rng = np.random.default_rng([fitted.seed, 5, sample])
         for run in np.flatnonzero(study.run_sample == sample):
-            weight = np.exp(drawn.log_sequenced) * efficiency[:, :, batch[run]]
-            shares = weight / weight.sum(axis=1, keepdims=True)
+            log_weight = np.maximum(drawn.log_sequenced, -1e3) + np.log(
+                efficiency[:, :, batch[run]]
+            )
+            shares = special.softmax(log_weight, axis=1)
             new_reads[:, run] = rng.multinomial(reads[run].sum(), shares)
         return assay(sample, drawn.log_mu)[:, assayed]
 

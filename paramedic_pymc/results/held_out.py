@@ -1,16 +1,14 @@
 """Checking a model on its own data, by hiding one assay at a time."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from omics_pymc.errors import InputError
-from paramedic_pymc.data.anchors import require_scale
-
-if TYPE_CHECKING:
-    from paramedic_pymc.model import ParamedicModel
+from omics_pymc.errors import InputError, listing
+from paramedic_pymc.data.anchors import require_scale, taxon_name
+from paramedic_pymc.data.study import Study
 
 
 class HeldOut(pd.DataFrame):
@@ -31,6 +29,11 @@ class HeldOut(pd.DataFrame):
         those where it exists. The interval
         score (Gneiting and Raftery 2007) is the interval's width plus a penalty for each miss,
         so lower is better. A prediction of no copies counts as half the assay's smallest value.
+
+        Returns
+        -------
+        DataFrame
+            ``taxon``, ``cells``, ``coverage``, ``rmse``, ``naive_rmse`` and ``interval_score``.
         """
         rows = pd.DataFrame(self[self["detected"] & (self["reads"] > 0)])
         half = (
@@ -60,15 +63,15 @@ class HeldOut(pd.DataFrame):
 
 
 def leave_one_assay_out(
-    builder: "ParamedicModel", prob: float, fit_options: dict[str, Any]
+    study: Study,
+    assays: str | Sequence[str] | None,
+    predict: Callable[[Study, str], pd.DataFrame],
+    prob: float,
 ) -> HeldOut:
-    """Refit without each assay, and predict what it measured."""
-    study = builder.study
-    if not len(study.qpcr.columns):
-        raise InputError("There is no assay to leave out. Give the model qpcr.")
+    """Have ``predict`` refit without each of some assays, and tabulate it beside the truth."""
     reduced = {
         taxon: replace(study, qpcr=study.qpcr.drop(columns=taxon), limits=study.limits.drop(taxon))
-        for taxon in study.qpcr.columns
+        for taxon in _chosen(study, assays)
     }
     for taxon, rest in reduced.items():
         try:
@@ -78,8 +81,7 @@ def leave_one_assay_out(
 
     tables = []
     for taxon, rest in reduced.items():
-        fit = builder.for_study(rest).fit(**fit_options)
-        predicted = fit.qpcr_intervals(prob=prob, taxa=[taxon]).set_index("sample_id")
+        predicted = predict(rest, taxon).set_index("sample_id")
         observed = study.qpcr[taxon].dropna()
         table = predicted.loc[observed.index]
         table.insert(1, "observed", observed.to_numpy())
@@ -93,3 +95,17 @@ def leave_one_assay_out(
             )
         )
     return HeldOut(pd.concat(tables).reset_index())
+
+
+def _chosen(study: Study, assays: str | Sequence[str] | None) -> list[str]:
+    """The assayed taxa that the user names, by assay or by taxon."""
+    taxa = list(study.qpcr.columns)
+    if not taxa:
+        raise InputError("There is no assay to leave out. Give the model qpcr.")
+    known = {assay: taxon_name(members) for assay, members in study.assays.items()}
+    known = {name: taxon for name, taxon in known.items() if taxon in taxa} | {t: t for t in taxa}
+    names = taxa if assays is None else [assays] if isinstance(assays, str) else list(assays)
+    if (unknown := [name for name in names if name not in known]) or not names:
+        named = listing(unknown) if names else "nothing"
+        raise InputError(f"assays names {named}. Choose from {listing(known)}.")
+    return list(dict.fromkeys(known[name] for name in names))

@@ -1,0 +1,1 @@
+"""What is computed from a posterior: concentrations, effects, predictions and checks."""
