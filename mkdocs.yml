@@ -40,7 +40,7 @@ plugins:
 nav:
   - index.md
   - Abundance: [abundance.md, abundance-model.md]
-  - Correlation: [copula.md, copula-model.md, screening.md]
+  - Correlation: [copula.md, copula-model.md, screening.md, modules.md]
   - Use: [input.md, commands.md, plots.md, sampling.md, saved-fits.md, r-users.md]
   - Evidence: [validation.md, performance.md, copula-validation.md]
   - Develop: [extending.md, api.md, copula-api.md, architecture.md]

@@ -116,6 +116,17 @@ class Tester:
             coefficients[0] = pooled - slopes.sum(axis=0) / precision
         return fits, coefficients
 
+    def test(self, estimates: Estimates, fit: Pooled, contrasts: np.ndarray) -> Disagreement:
+        """Test some contrasts. Independent cells get a robust error, if that is the larger."""
+        if not self.experiment.independent:
+            return disagreement(fit, contrasts)
+        z, directions = whiten(fit, contrasts)
+        reach = np.tensordot(self.experiment.x, directions, 1)
+        influence = np.einsum("sp,sqp,sqp->sp", estimates.precision, reach, reach)
+        misfit = np.einsum("sp,sp->p", influence, estimates.misfit) / len(contrasts)
+        df = len(self.experiment.order) - self.experiment.x.shape[1]
+        return Disagreement(z, np.maximum(misfit, 1.0), np.full(len(z), df))
+
     def changes(self, estimates: Estimates) -> Iterator[Change]:
         """Estimate each hypothesis, and measure how much the donors disagree about it."""
         experiment, (fits, coefficients) = self.experiment, self._fit(estimates)
@@ -133,12 +144,7 @@ class Tester:
                 (k,) = hypothesis.columns
                 scale = experiment.design.scale[k]
                 value, variance = coefficients[k] / scale, fit.covariance[k, k] / scale**2
-            if experiment.independent:
-                df = np.full(len(value), len(experiment.order) - len(coefficients))
-                z = whiten(fit, hypothesis.contrasts)[0]
-                test = Disagreement(z, np.maximum(estimates.misfit, 1.0), df)
-            else:
-                test = disagreement(fit, hypothesis.contrasts)
+            test = self.test(estimates, fit, hypothesis.contrasts)
             informed = error < LARGEST_SE
             if len(own := hypothesis.columns) > 1:  # a feature may be off at one end of a curve
                 informed = fit.weights[own, own].sum(axis=1).max(axis=0) > LARGEST_SE**-2

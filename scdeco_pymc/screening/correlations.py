@@ -16,7 +16,7 @@ from scdeco_pymc.screening.estimates import Estimates
 from scdeco_pymc.screening.hits import level_column
 from scdeco_pymc.screening.inputs import Inputs, Population
 from scdeco_pymc.screening.margins.base import Status
-from scdeco_pymc.screening.pooling import disagreement, pool
+from scdeco_pymc.screening.pooling import pool
 from scdeco_pymc.screening.tasks import Workers, workers
 
 MOST_ROWS = 20_000_000
@@ -167,9 +167,7 @@ def _typical(
     summaries = tester.summarise(estimates.rho, estimates.precision)
     fit = pool(summaries, tester.heterogeneity.spread(tester.experiment.within))
     variances = np.einsum("kj,jkp->kp", points, points @ fit.covariance)
-    if tester.experiment.independent:
-        return points @ fit.mean, variances * np.maximum(estimates.misfit, 1)
     for variance, point in zip(variances, points, strict=True):
-        _, dispersion, df = disagreement(fit, point[None])
+        _, dispersion, df = tester.test(estimates, fit, point[None])
         variance *= (df * dispersion + 2) / (df + 2)  # the weights count as two donors
     return points @ fit.mean, variances

@@ -62,7 +62,7 @@ class Estimates(NamedTuple):
     rho, precision : ndarray (stratum, pair)
         An estimate is close to unbiased and normal, so it may lie beyond 1.
     status : ndarray
-    misfit : ndarray
+    misfit : ndarray (stratum, pair)
         For independent cells, how much more their products vary than `precision` allows for.
     expansion : Expansion or None
         What `rho` and `precision` came from.
@@ -103,7 +103,9 @@ def estimate(
         centre = expansion.centre()
         rho, precision = expansion.about(centre)
         independent = experiment.independent
-        misfit = _misfit(sums[..., some], expansion, centre) if independent else np.ones(len(i))
+        misfit = (
+            _misfit(sums[..., some], expansion, centre) if independent else np.ones((1, len(i)))
+        )
 
         alike = sums[0, :, some].sum(axis=0) ** 2 > _DUPLICATE**2 * left.energy[i] * right.energy[j]
         own = left.status[i], right.status[j]
@@ -162,4 +164,4 @@ def _misfit(sums: np.ndarray, expansion: Expansion, centre: np.ndarray) -> np.nd
     """The sum of the squared products, over what normal scores would give."""
     weights, loadings = expansion.weights, np.maximum(sums[1], 1e-12)
     expected = weights * (1 + 2 * centre**2 * loadings * expansion.per_cell)
-    return (sums[2] * (weights / loadings) ** 2).sum(axis=0) / (expected.sum(axis=0) + 1e-12)
+    return sums[2] * (weights / loadings) ** 2 / (expected + 1e-12)

@@ -91,7 +91,7 @@ class Experiment:
         owner, donors = donor_codes(cells, donor, name)
         # Covariates with two values set samples apart, whether they are factors or numbers.
         coarse = [c for c in design.columns if c in design.factors or _is_coarse(cells[c])]
-        codes = [owner, *(pd.factorize(labels(cells[c]), sort=True)[0] for c in coarse)]
+        codes = [owner, *(_level_codes(cells[column], design) for column in coarse)]
         sample = pd.Series(owner).groupby(codes).ngroup().to_numpy()
         kept = np.bincount(sample)[sample] >= FEWEST_CELLS
         if not kept.any() or (donor is None and kept.sum() < FEWEST_CELLS * len(design.terms)):
@@ -199,6 +199,13 @@ def varies_within(columns: np.ndarray, donors: np.ndarray) -> np.ndarray:
 
 def _is_coarse(column: pd.Series) -> bool:
     return column.nunique() <= 2 or pd.to_numeric(column, errors="coerce").isna().any()
+
+
+def _level_codes(column: pd.Series, design: Design) -> np.ndarray:
+    """Each cell's position among a covariate's levels, in the formula's order."""
+    if levels := design.factors.get(str(column.name)):
+        return pd.Index(levels).get_indexer(labels(column))
+    return pd.factorize(labels(column), sort=True)[0]
 
 
 def _bisect(cells: np.ndarray, ranks: np.ndarray, wanted: int) -> Iterator[np.ndarray]:

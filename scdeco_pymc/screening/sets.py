@@ -40,6 +40,7 @@ COLUMNS = (
 _SCANT = 0.05
 #: Donors' weights are those of strata with errors of 0.1 on average, whose donors differ by these.
 _TYPICAL_ERROR, _HETEROGENEITY = 0.1, Heterogeneity(0.1, 0.05)
+_SAMPLING_SHARE = 0.8  # of the variance that those weights imply
 
 
 def screen_sets(
@@ -209,15 +210,19 @@ def _screened(
         precision = np.nan_to_num(weights**2 / variances)
         typical = precision.sum(axis=0) / len(experiment.donors) * _TYPICAL_ERROR**2 / 2
         rho, precision = np.nan_to_num(sums / weights), np.nan_to_num(precision / typical)
-        estimates = Estimates(count, rho, precision, np.zeros(len(count), np.int8), count)
+        estimates = Estimates(
+            count, rho, precision, np.zeros(len(count), np.int8), np.ones_like(rho)
+        )
         tester = Tester(experiment, population.hypotheses, _HETEROGENEITY)
         names, tables = pd.Index(list(sets), dtype="str"), []
         for hypothesis, change in zip(
             population.hypotheses, tester.changes(estimates), strict=True
         ):
             status = status_of(estimates, change)
-            p_value = _beyond(change, len(hypothesis.columns), smallest)
-            numbers = tabulated(change, hypothesis, change.test.dispersion, p_value, status)
+            # A few donors may agree by luck, more closely than counting allows.
+            dispersion = np.maximum(change.test.dispersion, _SAMPLING_SHARE / typical)
+            p_value = _beyond(change, dispersion, len(hypothesis.columns), smallest)
+            numbers = tabulated(change, hypothesis, dispersion, p_value, status)
             described = {
                 "set1": names[average.rows[0]],
                 "set2": names[average.rows[1]],
@@ -235,9 +240,9 @@ def _screened(
     return population.labelled(table[list(COLUMNS)])
 
 
-def _beyond(change: Change, contrasts: int, smallest: float) -> np.ndarray:
-    """The p-value for a change beyond a threshold, as in TREAT (McCarthy and Smyth 2009)."""
-    z, df = change.test.z / np.sqrt(change.test.dispersion), change.test.df
+def _beyond(change: Change, dispersion: np.ndarray, contrasts: int, smallest: float) -> np.ndarray:
+    """The p-value for a change beyond a threshold, as in limma's ``treat``."""
+    z, df = change.test.z / np.sqrt(dispersion), change.test.df
     larger = np.maximum(np.abs(change.reference), np.abs(change.level))
     share = smallest * larger / (np.abs(change.level - change.reference) + 1e-300)
     near, far = (fisher_tail(z * (1 + sign * share), contrasts, df) / 2 for sign in (-1, 1))

@@ -255,3 +255,12 @@ def test_many_conditions_are_each_compared_with_the_control(run):
     assert found["estimate"].idxmin() == "target[t07]"
     ends = found.loc["target[t07]", ["rho_reference", "rho_level"]].tolist()
     assert_allclose(ends, np.tanh([0.75, -0.5]), atol=0.1)
+
+
+def test_a_gene_that_is_off_but_for_a_few_outliers_makes_no_discovery(run, cells):
+    rng, post = np.random.default_rng(3), (cells["Group"] == "Post").to_numpy()
+    z = 0.6 * rng.standard_normal((len(cells), 1)) + 0.8 * rng.standard_normal((len(cells), 40))
+    y = rng.poisson(np.exp(0.6 * z + np.where((np.arange(40) < 10) & ~post[:, None], -5, 1.5)))
+    y[rng.choice(np.flatnonzero(~post), (2, 10)), np.arange(10)] = 25
+    found = run(pd.DataFrame(y, cells.index).add_prefix("g"), donor=None, depth=None)
+    assert found["q_value"].min() > 0.05

@@ -31,6 +31,7 @@ _SATURATION = 0.35  # over the mean of a shallow cell, for a sparse feature
 _SHALLOW = 0.85  # standard deviations of the log mean below its average
 _FIRST_HALFWAY = 2.0
 _SPREAD_CV = 0.25  # how much a feature's variance of expression differs between strata
+_LARGEST_EXCESS = 30.0
 _TINY = 1e-12
 
 
@@ -156,11 +157,14 @@ def _fit(
     inflation = _SPREAD_CV**2 * (1 - own) * (1 - own / 4) - 2 * own * sums.first / (
         experiment.sizes * sums.second
     )
+    excess = np.where(sums.first > 10 * _TINY, sums.variance / variance - 1 + inflation, 0)
+    # A few outliers in a feature that is nearly off give an excess that first order cannot carry.
+    unexpected = np.maximum(excess - 0.5 - 3 / np.sqrt(sums.information(variance) + _TINY), 0)
     moments = Moments(
         skew=skew,
-        excess=np.where(sums.first > 10 * _TINY, sums.variance / variance - 1 + inflation, 0),
+        excess=excess,
         noise=noise / (gain**2 * np.sqrt(unspent)),
-        error=spread_error(experiment, noise, sums.first, sums.second),
+        error=spread_error(experiment, noise, sums.first, sums.second) + unexpected**2,
         share=np.sqrt(sums.shared / variance) / gain,
     )
     return (
@@ -267,4 +271,6 @@ def _shrunk_variance(sums: _Sums) -> tuple[np.ndarray, np.ndarray]:
     information = sums.information(common)
     own = information / (information + _SPREAD_CV**-2)
     ratio = np.maximum(1 + own * (sums.variance / common - 1), 0.3 * (1 - own) + 1e-3)
-    return common * ratio, own
+    # A stratum whose own variance is far beyond that is not like the others.
+    reach = 2 + np.minimum(10 / np.sqrt(information + _TINY), _LARGEST_EXCESS)
+    return np.maximum(common * ratio, sums.variance / reach), own
