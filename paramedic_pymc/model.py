@@ -40,7 +40,7 @@ from paramedic_pymc.priors import Priors
 from paramedic_pymc.qpcr.base import QpcrModel
 from paramedic_pymc.qpcr.counts import NegativeBinomialQpcr, PoissonQpcr
 from paramedic_pymc.qpcr.robust import RobustQpcr
-from paramedic_pymc.results import held_out, rare
+from paramedic_pymc.results import description, held_out, rare
 
 QPCR_MODELS: dict[str, QpcrModel] = {
     "robust": RobustQpcr(),
@@ -335,21 +335,12 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
         dict
             Text by topic.
         """
-        study = self.study
-        anchors = {
-            "qPCR assays": len(study.qpcr.columns),
-            "spike-ins": len(study.spike_ins.columns),
-            "measured totals": len(study.totals),
-        }
         return {
-            "Data": f"{len(study.sample_ids):,} samples, {len(study.taxa):,} taxa",
-            "Anchors": ", ".join(f"{count:,} {kind}" for kind, count in anchors.items() if count),
+            **description.of_data(self.study, self.scale_sd, self.taxonomy),
             "Formula": self.options.formula,
-            "qPCR model": _in_words(self.qpcr_model),
-            "Priors": _in_words(self.priors),
-            "Efficiencies": "vary between taxa" if self.efficiency else "are all equal",
-            "Absence": "a taxon may be absent from a sample" if self.presence else "none",
-            "Batches": "none" if study.batches is None else listing(study.batches.categories, 12),
+            **description.of_model(
+                self.study, self.qpcr_model, self.priors, self.efficiency, self.presence
+            ),
         }
 
     def leave_one_assay_out(
@@ -437,10 +428,3 @@ def _stated_scale(scale_sd: float | None, study: Study) -> float | None:
     if isinstance(scale_sd, bool) or not (isinstance(scale_sd, Real) and 0 < scale_sd < np.inf):
         raise InputError(f"scale_sd is {scale_sd!r}. Give a positive number, such as 0.5.")
     return float(scale_sd)
-
-
-def _in_words(settings: Priors | QpcrModel) -> str:
-    values = (
-        f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in vars(settings).items()
-    )
-    return ", ".join([type(settings).__name__, *values])

@@ -9,6 +9,7 @@ import pandas as pd
 from omics_pymc.errors import InputError, listing
 from omics_pymc.io.tables import require_columns
 from paramedic_pymc.data.study import Study
+from paramedic_pymc.results.settings import covariates as formula_covariates
 
 type Contrast = tuple[Mapping[str, object], Mapping[str, object]]
 
@@ -69,10 +70,9 @@ def of_contrast(study: Study, contrast: Contrast) -> Comparison:
 
 def setting(study: Study, values: Mapping[str, object], name: str) -> np.ndarray:
     """The study's design if every sample had these values."""
-    design = study.design
-    used = study.covariates[list(design.transform(study.covariates, groups=False).columns)]
+    used = formula_covariates(study)
     require_columns(used, values, "the formula")
-    return design.transform(used.assign(**values), groups=False, name=name).matrix
+    return study.design.transform(used.assign(**values), groups=False, name=name).matrix
 
 
 def _of_column(study: Study, column: int, siblings: np.ndarray) -> Comparison:

@@ -20,7 +20,7 @@ from paramedic_pymc.results.means import Mean, Means
 NULL_INTERVAL = math.log(1.25)
 PARTS = ("abundance", "presence")
 _DOUBTFUL = 0.2
-_LARGEST_SCALE_SD = 10.0
+LARGEST_SCALE_SD, SCALE_SD_STEP = 10.0, 1.1
 
 
 def q_values(null_probability: np.ndarray) -> np.ndarray:
@@ -117,7 +117,7 @@ def _lost_at(change: Change, scale_sd: float, null: float, testable: np.ndarray)
     """
     kept = q_values(change.local_fdr(null, testable)) <= DISCOVERY
     lost, tried = np.where(kept, np.inf, np.nan), scale_sd
-    while kept.any() and (tried := tried * 1.1) < _LARGEST_SCALE_SD:
+    while kept.any() and (tried := tried * SCALE_SD_STEP) < LARGEST_SCALE_SD:
         stretched = change.abundance + np.float32(tried / scale_sd - 1) * change.shared
         found = (
             q_values(replace(change, abundance=stretched).local_fdr(null, testable)) <= DISCOVERY

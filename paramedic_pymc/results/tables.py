@@ -9,15 +9,15 @@ import xarray as xr
 from scipy import special
 
 from omics_pymc.arguments import probability
-from omics_pymc.errors import InputError, listing
 from omics_pymc.inference.draws import interval
-from omics_pymc.io.tables import Table, labels, open_table
+from omics_pymc.io.tables import Table, labels
 from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.results.comparisons import setting
 from paramedic_pymc.results.fitted import Fitted
 from paramedic_pymc.results.groups import Groups
 from paramedic_pymc.results.means import Means
 from paramedic_pymc.results.recovery import Recovery
+from paramedic_pymc.results.settings import read_settings
 
 _SETTINGS_AT_ONCE = 16
 
@@ -62,13 +62,8 @@ def proportions(recovery: Recovery, groups: Groups, prob: float) -> pd.DataFrame
 
 def expected(means: Means, new_samples: Table, groups: Groups, prob: float) -> pd.DataFrame:
     """Each group's mean concentration at each row's covariates."""
-    study, given = means.fitted.study, open_table(new_samples, "new_samples", None)
-    known = study.design.transform(study.covariates, groups=False).columns
-    if not len(settings := given.filter(known).reset_index(drop=True)) or not settings.size:
-        raise InputError(
-            f"new_samples has {len(given)} rows, and the columns {listing(given.columns)}. Give "
-            f"values of some of the formula's covariates: {listing(known) or 'it has none'}."
-        )
+    study = means.fitted.study
+    settings = read_settings(study, new_samples)
     rows, found = settings.to_dict("records"), []
     for batch in batched(rows, _SETTINGS_AT_ONCE):
         designs = [setting(study, values, "new_samples") for values in batch]

@@ -7,7 +7,14 @@ from importlib import import_module
 import pytest
 
 # The modules whose names are public. A package's are those of its ``__all__``.
-MODULES = ["omics_pymc", "omics_pymc.testing", "paramedic_pymc", "scdeco_pymc", "scdeco_pymc.plots"]
+MODULES = [
+    "omics_pymc",
+    "omics_pymc.testing",
+    "paramedic_pymc",
+    "paramedic_pymc.plots",
+    "scdeco_pymc",
+    "scdeco_pymc.plots",
+]
 
 
 def public():

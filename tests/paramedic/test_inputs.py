@@ -1,17 +1,22 @@
 """What the builder accepts, what it reports, and how it refuses the rest."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from pytensor.compile import get_mode
 
 from omics_pymc import InputError
+from omics_pymc.testing import mock_fit
 from paramedic_pymc import ParamedicModel, Priors, RobustQpcr, simulate
 from paramedic_pymc.data.detection import find_floors
 
 DATA = simulate(12, 6, 3, random_seed=0)
 COUNTS, QPCR, SAMPLES = DATA.counts, DATA.qpcr, DATA.samples
+MOCK = pd.DataFrame({"taxon_1": [0.5], "taxon_4": [0.5]}, ["s02"])
+GENERA = pd.DataFrame({"genus": list("AABBCC")}, COUNTS.columns)
 
 
 def changed(table, value, row=1, column=1):
@@ -69,6 +74,37 @@ BAD = {
     "all too shallow": ({"min_depth": 10**7}, "Lower min_depth"),
     "limit of an unknown assay": ({"detection_limit": {"x": 1}}, "detection_limit names 'x'"),
     "negative limit": ({"detection_limit": -1}, "detection_limit has the value -1"),
+    "mock of an unknown sample": ({"mocks": MOCK.rename({"s02": "x"})}, "mocks has samples.*'x'"),
+    "mock of an unknown taxon": (
+        {"mocks": MOCK.rename(columns={"taxon_4": "y"})},
+        "mocks has taxa.*'y'",
+    ),
+    "mock that is not whole": ({"mocks": MOCK * 0.8}, "sum to 1, but do not for 's02'"),
+    "mocks without efficiency": ({"mocks": MOCK, "efficiency": False}, "need efficiency=True"),
+    "only mocks": (
+        {"counts": COUNTS.loc[["s02"]], "qpcr": None, "mocks": MOCK},
+        "leaves none to estimate",
+    ),
+    "mock without reads": (
+        {
+            "counts": COUNTS.assign(taxon_5=0, taxon_6=0),
+            "qpcr": QPCR.drop("s02"),
+            "mocks": MOCK.set_axis(["taxon_5", "taxon_6"], axis=1),
+        },
+        "mocks 's02' have no reads",
+    ),
+    "mocks for an anchor": (
+        {"qpcr": None, "mocks": MOCK, "samples": SAMPLES, "formula": "~ case"},
+        "no anchor.*scale_sd",
+    ),
+    "taxonomy that misses a taxon": ({"taxonomy": GENERA.iloc[1:]}, "no row for.*'taxon_1'"),
+    "taxonomy without names": ({"taxonomy": GENERA.assign(genus="")}, "names no rank"),
+    "scale_sd beside an anchor": ({"scale_sd": 0.5}, "scale_sd stands in for an anchor"),
+    **{
+        f"scale_sd of {value!r}": ({"qpcr": None, "scale_sd": value}, "scale_sd is.*positive")
+        for value in (0, -1, np.nan, np.inf, True, "0.5")
+    },
+    "presence as text": ({"presence": "no"}, "presence is 'no'"),
 }
 
 
@@ -93,12 +129,59 @@ def test_bad_priors_are_named(make, message):
         make()
 
 
+@pytest.mark.parametrize(
+    ("taxonomy", "options", "message"),
+    [
+        (None, {"rank": "genus"}, "no taxonomy"),
+        (GENERA, {"rank": "family"}, "'family'.*has 'genus'"),
+        (GENERA, {"rank": "genus", "groups": {"taxon_1": "A"}}, "Give one of them"),
+        (GENERA, {"groups": {"typo": "A"}}, "names none of the taxa"),
+    ],
+)
+def test_a_bad_rank_is_named_by_every_table(taxonomy, options, message):
+    fit = mock_fit(ParamedicModel(COUNTS, QPCR, SAMPLES, "~ case", taxonomy=taxonomy))
+    at, new = partial(fit.expected, SAMPLES), partial(fit.predict, COUNTS, SAMPLES)
+    for table in (fit.effects, fit.concentrations, fit.proportions, at, new):
+        with pytest.raises(InputError, match=message):
+            table(**options)
+
+
+@pytest.mark.parametrize(
+    ("tables", "assays", "message"),
+    [
+        ({"qpcr": QPCR}, ["taxon_1", "taxon_6"], "assays names 'taxon_6'.*'taxon_1'"),
+        ({"qpcr": QPCR}, [], "assays names nothing"),
+        ({"qpcr": QPCR[["taxon_1"]]}, "taxon_1", "'taxon_1' cannot be left out"),
+        ({"totals": DATA.totals}, None, "no assay to leave out"),
+    ],
+)
+def test_assays_to_leave_out_are_checked_before_any_fit(tables, assays, message, monkeypatch):
+    monkeypatch.setattr(ParamedicModel, "build", None)
+    with pytest.raises(InputError, match=message):
+        ParamedicModel(COUNTS, **tables).leave_one_assay_out(assays=assays)
+
+
+def test_the_description_is_in_words_and_follows_the_model():
+    unanchored = ParamedicModel(COUNTS, scale_sd=0.25, priors=Priors(sigma_beta=3)).describe()
+    assert "standard deviation of 0.25" in unanchored["Anchors"]
+    assert "at most 3," in unanchored["Priors"]
+    assert "qPCR model" not in unanchored
+    totals = DATA.totals.assign(copies=4 * DATA.totals["total"])
+    anchored = ParamedicModel(
+        COUNTS, QPCR, totals=totals, total_column=["total", "copies"]
+    ).describe()
+    assert "3 qPCR assays, 24 measured totals of 2 kinds ('total', 'copies')" in anchored["Anchors"]
+    assert "_" not in "".join([*anchored.values(), *unanchored.values()])
+
+
 def test_samples_are_matched_by_id_and_taxa_by_name():
     def log_density(counts, qpcr, samples):
         builder = ParamedicModel(counts, qpcr, samples, "~ case")
         model = builder.build()
         point = model.initial_point() | builder.start(model)
-        return model.compile_logp(mode="FAST_COMPILE")(point)
+        # Long sums must stay nested, as NumPy takes only 32 operands at once.
+        mode = get_mode("FAST_COMPILE").excluding("canonicalize", "specialize")
+        return sum(term.sum() for term in model.compile_logp(sum=False, mode=mode)(point))
 
     shuffled = (
         table.sample(frac=1, random_state=seed).sample(frac=1, axis=1, random_state=seed)

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 from omics_pymc import InputError
 from paramedic_pymc import ParamedicModel, simulate
-from paramedic_pymc.data.mocks import mocks_in, read_mocks
+from paramedic_pymc.data.mocks import read_mocks
 from paramedic_pymc.data.readers import read_counts
 from paramedic_pymc.data.taxonomy import find_taxonomy, groups_at, read_taxonomy
 
@@ -171,13 +171,15 @@ def test_faulty_mocks_are_named(source, message):
         read_mocks(source, DATA.counts)
 
 
-def test_mocks_follow_a_study_s_merged_taxa_and_kept_samples():
-    counts = DATA.counts.drop(MOCKS.index[0])
-    study = ParamedicModel(
-        counts, DATA.qpcr.loc[counts.index], assays={"taxon_2": ["taxon_2", "taxon_4"]}
-    ).study
-    expected = {"taxon_1": 1 / 3, "taxon_2 + taxon_4": 2 / 3}
-    assert mocks_in(study, MOCKS).to_dict("index") == {MOCKS.index[1]: expected}
+def test_mocks_follow_merged_taxa_and_stay_out_of_the_community():
+    qpcr = DATA.qpcr.drop(MOCKS.index)
+    model = ParamedicModel(
+        DATA.counts, qpcr, assays={"taxon_2": ["taxon_2", "taxon_4"]}, mocks=MOCKS
+    )
+    shares = model.study.mocks.shares
+    assert shares.loc[MOCKS.index[1]].to_dict() == {"taxon_1": 1 / 3, "taxon_2 + taxon_4": 2 / 3}
+    assert list(model.study.sample_ids) == list(qpcr.index)
+    assert model.describe()["Mock communities"] == "2 samples, with 2 of the taxa"
 
 
 def test_real_mocks(shared_data):

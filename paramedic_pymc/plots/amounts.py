@@ -1,13 +1,12 @@
-"""Plots of abundance results. Each takes a fit or one of its tables, and returns its axes."""
+"""Plots of how much there is of each taxon, and of how well it is sequenced."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from omics_pymc.presentation.plotting import (
     BLUE,
-    DISCOVERY,
     GREY,
     MOST_LABELS,
     VERMILION,
@@ -20,17 +19,27 @@ from omics_pymc.presentation.plotting import (
     rows_of,
     title,
 )
+from paramedic_pymc.plots.rows import Result, by_abundance, share, table_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from paramedic_pymc.fit import ParamedicFit
 
-type Result = ParamedicFit | pd.DataFrame
-
 
 def with_qpcr(table: pd.DataFrame, fit: "ParamedicFit") -> pd.DataFrame:
-    """Add to a fit's concentrations their mean ``qpcr``, or the ``limit`` it fell below."""
+    """Add to a fit's concentrations their mean ``qpcr``, or the ``limit`` it fell below.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From ``fit.concentrations``.
+    fit : ParamedicFit
+
+    Returns
+    -------
+    DataFrame
+    """
     study = fit.builder.study
     undetected = study.mean_qpcr.notna() & study.detected[study.qpcr.columns].isna()
     columns = {
@@ -44,12 +53,9 @@ def with_qpcr(table: pd.DataFrame, fit: "ParamedicFit") -> pd.DataFrame:
     return table.join(cells, on=["sample_id", "taxon"])
 
 
-def by_abundance(table: pd.DataFrame) -> pd.Index:
-    """List the taxa of a table of concentrations, the most abundant on average first."""
-    return table.groupby("taxon")["estimate"].mean().sort_values(ascending=False).index
-
-
-def concentrations(result: Result, taxon: str | None = None, ax: "Axes | None" = None) -> "Axes":
+def concentrations(
+    result: Result, taxon: str | None = None, ax: "Axes | None" = None, *, rank: str | None = None
+) -> "Axes":
     """Plot one taxon in every sample, with its intervals, its qPCR and the naive estimate.
 
     Parameters
@@ -60,8 +66,14 @@ def concentrations(result: Result, taxon: str | None = None, ax: "Axes | None" =
     taxon : str, optional
         By default the most abundant.
     ax : Axes, optional
+    rank : str, optional
+        Sum a fit's taxa to this rank.
+
+    Returns
+    -------
+    Axes
     """
-    table = _concentrations(result)
+    table = _concentrations(result, rank)
     taxon = by_abundance(table)[0] if taxon is None else taxon
     ax = _across_samples(rows_of(table, "taxon", taxon), "qpcr", "qPCR", ax)
     ax.set_ylabel("Concentration")
@@ -69,8 +81,44 @@ def concentrations(result: Result, taxon: str | None = None, ax: "Axes | None" =
     return ax
 
 
+def proportions(
+    result: Result, taxon: str | None = None, ax: "Axes | None" = None, *, rank: str | None = None
+) -> "Axes":
+    """Plot one taxon's share of every sample, with its intervals and its share of the reads.
+
+    Parameters
+    ----------
+    result : ParamedicFit or DataFrame
+    taxon : str, optional
+        By default the most abundant.
+    ax : Axes, optional
+    rank : str, optional
+        Sum a fit's taxa to this rank.
+
+    Returns
+    -------
+    Axes
+    """
+    table = table_of(result, "proportions", rank=rank)
+    taxon = by_abundance(table)[0] if taxon is None else taxon
+    ax = _across_samples(rows_of(table, "taxon", taxon), "naive", "share of reads", ax)
+    ax.set_ylabel("Proportion")
+    title(ax, plain(taxon, 70), table)
+    return ax
+
+
 def totals(result: Result, ax: "Axes | None" = None) -> "Axes":
-    """Plot each sample's total, with the ``measured`` one if the fit or table has it."""
+    """Plot each sample's total, with the ``measured`` one if the fit or table has it.
+
+    Parameters
+    ----------
+    result : ParamedicFit or DataFrame
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     table = result if isinstance(result, pd.DataFrame) else with_measured(result.totals(), result)
     ax = _across_samples(table, "measured", "measured", ax)
     ax.set_ylabel("Total concentration")
@@ -79,17 +127,44 @@ def totals(result: Result, ax: "Axes | None" = None) -> "Axes":
 
 
 def with_measured(table: pd.DataFrame, fit: "ParamedicFit") -> pd.DataFrame:
-    """Add to a fit's totals the ``measured`` ones, if there are any."""
+    """Add to a fit's totals the ``measured`` ones, if there are any.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From ``fit.totals``.
+    fit : ParamedicFit
+
+    Returns
+    -------
+    DataFrame
+        Further kinds of total are scaled to the unit of the first, and averaged with it.
+    """
     study = fit.builder.study
     if study.totals.empty:
         return table
-    measured = study.totals.groupby(level=0).mean().reindex(study.sample_ids)
-    return table.assign(measured=table["sample_id"].map(measured * np.exp(study.log_conversion)))
+    measured = study.mean_totals * np.exp(study.log_conversion)
+    return table.assign(measured=table["sample_id"].map(measured))
 
 
-def sample(result: Result, sample_id: str, ax: "Axes | None" = None) -> "Axes":
-    """Plot the 30 most abundant taxa of one sample, with qPCR and the naive estimate."""
-    table = rows_of(_concentrations(result), "sample_id", sample_id)
+def sample(
+    result: Result, sample_id: str, ax: "Axes | None" = None, *, rank: str | None = None
+) -> "Axes":
+    """Plot the 30 most abundant taxa of one sample, with qPCR and the naive estimate.
+
+    Parameters
+    ----------
+    result : ParamedicFit or DataFrame
+    sample_id : str
+    ax : Axes, optional
+    rank : str, optional
+        Sum a fit's taxa to this rank.
+
+    Returns
+    -------
+    Axes
+    """
+    table = rows_of(_concentrations(result, rank), "sample_id", sample_id)
     rows = table.nlargest(MOST_LABELS, "estimate").set_index("taxon")
     ax = axes(ax, forest_size(len(rows)))
     for column, style in _comparisons(rows, "qpcr", "qPCR").items():
@@ -97,13 +172,23 @@ def sample(result: Result, sample_id: str, ax: "Axes | None" = None) -> "Axes":
     forest(ax, rows, rows["assayed"], ("estimate, assayed", "estimate, not assayed"))
     ax.set_xlabel("Concentration")
     log_scale(ax, "x")
-    title(ax, f"{plain(sample_id)}: {_share(len(rows), len(table), 'most abundant')}", table)
+    title(ax, f"{plain(sample_id)}: {share(len(rows), len(table), 'most abundant')}", table)
     return ax
 
 
 def efficiencies(result: Result, ax: "Axes | None" = None) -> "Axes":
-    """Plot the efficiencies that the data inform, and one row for all those that they do not."""
-    table = result if isinstance(result, pd.DataFrame) else result.efficiencies()
+    """Plot the efficiencies that the data inform, and one row for all those that they do not.
+
+    Parameters
+    ----------
+    result : ParamedicFit or DataFrame
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    table = table_of(result, "efficiencies")
     names = table["taxon"]
     if "batch" in table:
         names = names + " (" + table["batch"].astype("str") + ")"
@@ -129,73 +214,9 @@ def efficiencies(result: Result, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def effects(result: Result, term: str | None = None, ax: "Axes | None" = None) -> "Axes":
-    """Plot the log fold changes of the 30 taxa with the smallest q-values, by default for the
-    first term.
-    """
-    table = result if isinstance(result, pd.DataFrame) else result.effects()
-    table = rows_of(table, "term", term or next(iter(table["term"]), ""))
-    surest = table.assign(size=-table["estimate"].abs()).sort_values(["q_value", "size"])
-    rows = surest.head(MOST_LABELS).sort_values("estimate", ascending=False).set_index("taxon")
-    ax = axes(ax, forest_size(len(rows)))
-    ax.axvline(0, color=GREY, linewidth=0.7, linestyle=":")
-    forest(ax, rows, rows["q_value"] <= DISCOVERY, (f"q ≤ {DISCOVERY}", f"q > {DISCOVERY}"))
-    first = table.iloc[0].dropna()
-    against = f" against {plain(first['reference'])}" if first.get("reference") else ""
-    ax.set_xlabel(f"Natural log fold change{against}")
-    title(ax, f"{plain(first['term'])}: {_share(len(rows), len(table), 'surest')}", table)
-    return ax
-
-
-def leave_one_assay_out(
-    table: pd.DataFrame, taxon: str | None = None, ax: "Axes | None" = None
-) -> "Axes":
-    """Plot the predictions of hidden qPCR values against those values, where they were detected.
-
-    Parameters
-    ----------
-    table : DataFrame
-        From ``ParamedicModel.leave_one_assay_out``.
-    taxon : str, optional
-        By default every assay.
-    ax : Axes, optional
-    """
-    rows = table if taxon is None else rows_of(table, "taxon", taxon)
-    rows = rows[rows["detected"] & (rows["reads"] > 0)]
-    ax = axes(ax, (6.5, 4.6))
-    ax.set(xlabel="Hidden qPCR value", ylabel="Prediction")
-    covered = rows["observed"].between(rows["lower"], rows["upper"])
-    dense = len(rows) > 300
-    for chosen, colour, marker, label in (
-        (covered, BLUE, "o", "interval covers it"),
-        (~covered, VERMILION, "s", "interval misses it"),
-    ):
-        part = rows[chosen]
-        style: dict[str, Any] = {"color": colour, "rasterized": dense}
-        ax.vlines(part["observed"], part["lower"], part["upper"], alpha=0.2, lw=1, **style)
-        ax.plot(part["observed"], part["estimate"], marker, ms=3.5 - dense, label=label, **style)
-    naive = rows["naive"].where(rows["naive"] > 0)
-    ax.plot(
-        rows["observed"], naive, "x", color=GREY, ms=3, mew=0.7, label="naive", rasterized=dense
-    )
-    ends = rows["observed"].agg(["min", "max"])
-    ax.plot(ends, ends, color="black", linewidth=0.8, label="equal")
-    log_scale(ax, "x")
-    log_scale(ax, "y")
-    legend(ax)
-    name = "All assays" if taxon is None else plain(taxon)
-    title(ax, f"{name}: {covered.sum():,} of {len(rows):,} values with reads covered", table)
-    return ax
-
-
-def _concentrations(result: Result) -> pd.DataFrame:
-    return (
-        result if isinstance(result, pd.DataFrame) else with_qpcr(result.concentrations(), result)
-    )
-
-
-def _share(shown: int, taxa: int, quality: str) -> str:
-    return f"all {taxa} taxa" if shown == taxa else f"the {shown} {quality} of {taxa:,} taxa"
+def _concentrations(result: Result, rank: str | None) -> pd.DataFrame:
+    table = table_of(result, "concentrations", rank=rank)
+    return table if isinstance(result, pd.DataFrame) or rank else with_qpcr(table, result)
 
 
 def _comparisons(rows: pd.DataFrame, measured: str, label: str) -> dict[str, dict]:
@@ -238,7 +259,7 @@ def _across_samples(rows: pd.DataFrame, measured: str, label: str, ax: "Axes | N
     ax.set_xlabel("Samples, in order of their estimate")
     log_scale(ax, "y")
     # With no reads, an interval reaches so far down that it would flatten everything else.
-    floor = rows.filter(["estimate", "naive", measured]).replace(0, np.nan).min(axis=None) / 100
+    floor = rows.filter({"estimate", "naive", measured}).replace(0, np.nan).min(axis=None) / 100
     if floor > ax.get_ylim()[0]:
         ax.set_ylim(bottom=floor)
     if len(rows) <= MOST_LABELS:
