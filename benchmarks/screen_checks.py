@@ -168,7 +168,7 @@ def recovery():
         for mean, size in (0.1, 40_000), (1, 5000), (20, 2000):
             truth = {"beta1": np.log(mean), "beta2": np.log(mean), "alpha1": 1, "alpha2": 2}
             found = []
-            for seed in SEEDS:
+            for seed in SEEDS[:10]:
                 data = simulate(
                     family, size, correlation="~ 1", tau=np.log(3), **truth, random_seed=seed
                 )

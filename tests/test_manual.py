@@ -54,8 +54,9 @@ def fits(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in sorted(PAGES) if blocks(page, "python")])
 def test_python_examples(page, fits):
-    exec(compile("\n".join(blocks(page, "python")), page, "exec"), {"__name__": page})
-    assert fits
+    code = "\n".join(blocks(page, "python"))
+    exec(compile(code, page, "exec"), {"__name__": page})
+    assert bool(fits) == ("fit(" in code or "sample(" in code)
     for idata in fits:
         assert all(np.isfinite(draws).all() for draws in idata["posterior"].data_vars.values())
 
