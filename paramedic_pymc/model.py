@@ -397,7 +397,7 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
             posterior = idata["posterior"].to_dataset()
             # Single precision would lose an intercept that lies far from the covariates' values.
             if (abs(design.centre) < 100 * design.scale).all():
-                posterior = posterior.astype(np.float32)
+                posterior = posterior.map(_in_single_precision)
             posterior = rare.extend(posterior, self.study, self.arrangement, run.seed)
             # ArviZ needs one order of dims throughout, which the first variables decide.
             first = sorted(posterior, key=lambda name: "taxon" not in posterior[name].dims)
@@ -416,6 +416,13 @@ class ParamedicModel(ModelBuilder[ParamedicFit]):
             "scale_sd": self.scale_sd,
         }
         return self.tables.as_arguments() | asdict(self.options) | chosen
+
+
+def _in_single_precision(draws: xr.DataArray) -> xr.DataArray:
+    """Unless some draw is beyond its range, as an efficiency from a wide prior can be."""
+    with np.errstate(over="ignore"):
+        single = draws.astype(np.float32)
+    return single if np.allclose(single, draws, rtol=1e-6, atol=0) else draws
 
 
 def _stated_scale(scale_sd: float | None, study: Study) -> float | None:

@@ -22,7 +22,7 @@ from paramedic_pymc.moves import Role, coordinate, declare
 # effect has one of these standard deviations: as good as none, moderate, or large.
 ABUNDANCE_SCALES = (0.1, 0.8, 2.5)
 PRESENCE_SCALES = (0.2, 1.2, 4.0)
-SCALE_WEIGHTS = (4.0, 1.0, 1.0)  # of the Dirichlet prior on the share of taxa at each
+SCALE_WEIGHTS = (10.0, 1.0, 1.0)  # of the Dirichlet prior on the share of taxa at each
 LEAST_TRUST = 0.05  # the part of those shares that a taxon gets however seldom it is seen
 SHARED_SCALES = (0.04, 1.5)  # of an effect on all taxa, which is as likely absent as not
 
@@ -49,7 +49,7 @@ class Priors:
     sigma_beta: float = math.sqrt(50)
     sigma_Sigma: float = 0.8
     alpha_sigma: float = 2.0
-    kappa_sigma: float = 1.0
+    kappa_sigma: float = 1.5
     alpha_phi: float = 2.0
     beta_phi: float = 0.2
     sigma_xi: float = 1.0
@@ -150,6 +150,7 @@ class PublishedPriors(Priors):
     """The published priors, exactly: centred on one copy per unit, and with no sample levels."""
 
     sigma_Sigma: float = math.sqrt(50)
+    kappa_sigma: float = 1.0
     alpha_phi: float = 1.0
     beta_phi: float = 10.0
 

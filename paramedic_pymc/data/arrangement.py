@@ -150,9 +150,9 @@ class Arrangement:
     def constants(self) -> xr.Dataset:
         """What a fit keeps of the choices that were made from its data."""
         modelled = {
-            "evenness_mean": ("modelled", self.evenness.mean),
-            "evenness_sd": ("modelled", self.evenness.sd),
-            "evenness_trend": ("design_column", self.evenness.trend),
+            "evenness_mean": (("evenness", "modelled"), self.evenness.mean),
+            "evenness_sd": (("evenness", "modelled"), self.evenness.sd),
+            "evenness_trend": (("evenness", "design_column"), self.evenness.trend),
             "n_dominant": self.n_dominant,
             "log_typical_total": self.log_total,
             "log_one_read": self.log_one_read,

@@ -13,8 +13,8 @@ from paramedic_pymc.qpcr.cells import Recovered
 
 # Absent means too scarce to be sequenced. A common taxon's log concentration then lies about this
 # far below that of one read, and a rarer one's further.
-_FLOOR, _FLOOR_SD = -3.0, 4.0
-_LOG_DROPPED = np.log(5.0)  # denoisers drop a taxon with up to about this many reads
+_FLOOR, _FLOOR_SD = -2.0, 4.0
+_LOG_DROPPED = np.log(10.0)  # denoisers drop a taxon with up to about this many reads
 
 
 class Conditional(NamedTuple):

@@ -96,7 +96,7 @@ def sampled_community(
         means,
         model.predictor(means.effects.own, study.covariates),
         presence.sampled_presence(study, arrangement, priors, detected) if model.presence else None,
-        levels.sampled_level_prior(study, arrangement, means.effects, found.bias)
+        levels.sampled_level_prior(study, arrangement, means.effects, found.bias, model.presence)
         if priors.hierarchical and arrangement.has_scale
         else levels.fixed_levels(study, means.effects),
         spreads.sampled_spreads(arrangement, spread, model.qpcr_model.scatters, in_mocks),
@@ -116,7 +116,7 @@ def stored_community(model: Specification, study: Study, arrangement: Arrangemen
         means,
         model.predictor(means.effects.own, study.covariates),
         presence.stored_presence(study, arrangement, priors) if model.presence else None,
-        levels.stored_level_prior(study, arrangement, means.effects)
+        levels.stored_level_prior(study, arrangement, means.effects, model.presence)
         if priors.hierarchical and arrangement.has_scale
         else levels.fixed_levels(study, means.effects),
         spreads.stored_spreads(arrangement, model.qpcr_model.scatters),

@@ -54,14 +54,18 @@ class Efficiencies:
         ``count`` sequenced taxa. The errors of the many others average out, so they enter with
         their expected value.
         """
-        reads = counted_reads(study, arrangement)
-        shares = (reads / np.maximum(reads.sum(axis=0), 1))[:count]
-        others = np.maximum(1 - shares.sum(axis=0), 0.0)
+        modelled = len(arrangement.spike_ins) + arrangement.unassayed.stop  # rare ones are alike
+        reads = counted_reads(study, arrangement)[:modelled]
+        reads[:, ~reads.any(axis=0)] = 1.0  # stays finite
+        shares, others = np.split(reads / reads.sum(axis=0), [count])
         if study.batches is not None and self.batches is not None:
             departures = self.batches.major if count == arrangement.n_major else None
             departures = self.batches.sequenced[:count] if departures is None else departures
-            shares = shares * pt.exp(-departures)[:, study.batches.codes[: len(others)]]
-        return pt.log(pt.exp(-leading) @ shares + others * pt.exp(-self.typical))
+            shares = shares * pt.exp(-departures)[:, study.batches.codes[: reads.shape[1]]]
+        inverse = pt.exp(-leading) @ shares
+        return pt.log(
+            inverse + others.sum(axis=0) * pt.exp(-self.typical) if len(others) else inverse
+        )
 
 
 def counted_reads(study: Study, arrangement: Arrangement) -> np.ndarray:

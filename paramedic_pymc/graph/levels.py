@@ -16,7 +16,7 @@ from paramedic_pymc.data.rough import NOT_SEQUENCED, Rough
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.effects import Effects
 from paramedic_pymc.graph.efficiencies import Efficiencies
-from paramedic_pymc.graph.variables import report, stored
+from paramedic_pymc.graph.variables import has_dim, report, standard_normal, stored
 from paramedic_pymc.moves import Role, block, coordinate, join, slide
 
 
@@ -43,16 +43,26 @@ def fixed_levels(study: Study, effects: Effects) -> LevelPrior:
 
 
 def sampled_level_prior(
-    study: Study, arrangement: Arrangement, effects: Effects, bias: TensorVariable | None
+    study: Study,
+    arrangement: Arrangement,
+    effects: Effects,
+    bias: TensorVariable | None,
+    may_be_absent: bool,
 ) -> LevelPrior:
     """Add ``sigma_level`` and ``crowding``.
 
     Where a habitat holds a fairly constant load, a bloom of one taxon lowers all the others. The
     level may therefore follow the evenness of the reads, which do not themselves depend on it.
     """
-    crowding, design = pm.Normal("crowding", 0.0, 1.0), study.scaled_design
-    evenness = arrangement.evenness(study.sample_reads, design)
-    mean = fixed_levels(study, effects).mean + crowding * evenness
+    design, measures = study.scaled_design, _evenness(study, arrangement, may_be_absent)
+    crowding = [pm.Normal(name, 0.0, 1.0) for name in measures]
+    block(*crowding)
+    crowded = pt.add(*map(pt.mul, crowding, measures.values()), 0.0)
+    mean = fixed_levels(study, effects).mean + crowded
+    if has_dim("term"):
+        # Terms differ in evenness by chance too, and that is no effect of theirs.
+        chance = standard_normal("chance_evenness", "term")
+        mean += (np.linalg.qr(design)[0][:, 1:] @ chance) * pt.sqrt((crowded**2).mean() + 1e-12)
     # This prior keeps the variance off 0, where the levels would form a funnel.
     variance = coordinate(pm.InverseGamma("level_variance", 1.0, 0.5))
     unexplained = 0.0 if bias is None else (bias - design @ (np.linalg.pinv(design) @ bias)).var()
@@ -64,15 +74,25 @@ def sampled_level_prior(
     pinned = np.count_nonzero(study.reads) > 10 * len(study.reads)
     every = 12 if pinned else 1 if len(study.reads) < 500 else 3
     slide({variance: 2}, {Role.LEVEL: 1}, about={Role.LEVEL: mean}, every=every)
-    slide({crowding: 1, Role.LEVEL: evenness}, every=2 * every)
+    for coefficient, evenness in zip(crowding, measures.values(), strict=True):
+        slide({coefficient: 1, Role.LEVEL: evenness}, every=2 * every)
     return LevelPrior(mean, pt.sqrt(variance))
 
 
-def stored_level_prior(study: Study, arrangement: Arrangement, effects: Effects) -> LevelPrior:
+def stored_level_prior(
+    study: Study, arrangement: Arrangement, effects: Effects, may_be_absent: bool
+) -> LevelPrior:
     """The prior that a fitted model gives to a sample."""
-    evenness = arrangement.evenness(study.sample_reads, study.scaled_design)
-    mean = fixed_levels(study, effects).mean + stored("crowding") * evenness
+    mean = fixed_levels(study, effects).mean
+    for name, evenness in _evenness(study, arrangement, may_be_absent).items():
+        mean += stored(name) * evenness
     return LevelPrior(mean, stored("sigma_level"))
+
+
+def _evenness(study: Study, arrangement: Arrangement, may_be_absent: bool) -> dict[str, np.ndarray]:
+    """Each measure, by the name of its coefficient."""
+    of_all, of_present = arrangement.evenness(study.sample_reads, study.scaled_design)
+    return {"crowding": of_all} | ({"crowding_present": of_present} if may_be_absent else {})
 
 
 def sampled_levels(

@@ -11,7 +11,7 @@ from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.effects import Effects, Response, sampled_effects, stored_effects
 from paramedic_pymc.graph.variables import stored
-from paramedic_pymc.moves import Role, coordinate, declare, join, slide
+from paramedic_pymc.moves import Role, block, coordinate, declare, join, slide
 from paramedic_pymc.priors import Priors
 
 PRESENCE = Response(
@@ -26,6 +26,7 @@ PRESENCE = Response(
     saturates=True,
 )
 INTERCEPT_SD = 3.0
+_LOW_COUNTS = 0.05  # the share of single reads among the counts that are not 0
 
 
 def sampled_presence(
@@ -41,11 +42,17 @@ def sampled_presence(
     sampled = pm.Normal("prevalence", effects.at_pivots, INTERCEPT_SD, dims="taxon")
     start = np.average(special.logit(chance), axis=1, weights=information)
     join(coordinate(sampled, Role.PREVALENCE, start), along="taxon")
+    # Where counts are low, absence and scarcity trade along a curve, which takes more steps.
+    reads = study.sample_reads[arrangement.taxa].to_numpy()
+    if (reads == 1).sum() > _LOW_COUNTS * (reads > 0).sum():
+        block(Role.INTERCEPT, sampled, Role.LOG_SPREAD, turn=1, along="taxon", repeat=2)
+        block(Role.LEVEL, Role.RICHNESS, turn=1, along="sample_id")
     intercept = sampled - effects.at_pivots
     pm.Deterministic("gamma_0", intercept - effects.at_mean_covariates, dims="taxon")
     sd = None
     if priors.hierarchical:
-        variance = coordinate(pm.InverseGamma("richness_variance", 1.0, 0.25))
+        # With a heavy tail, shallow data would have some samples hold every taxon.
+        variance = coordinate(pm.Gamma("richness_variance", 3.0, 4.0))
         sd = pm.Deterministic("sigma_richness", pt.sqrt(variance))
         slide({Role.RICHNESS: -1, sampled: 1})
         # Log odds beyond a few all look alike, so their common scale is weakly known.
