@@ -49,9 +49,7 @@ def crohns():
     gap = fit.effects().set_index("taxon")["estimate"] - (logs.loc["CD"] - logs.loc["mHC"])
     for least in (0.9, 0.8):
         chosen = gap[(counts > 0).mean() >= least]
-        print(
-            f"  {len(chosen)} genera in {least:.0%} of samples: median gap {chosen.abs().median():.2f}"
-        )
+        print(f"  {len(chosen)} genera in {least:.0%}: median gap {chosen.abs().median():.2f}")
 
 
 def flow():

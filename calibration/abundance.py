@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from paramedic_pymc.evenness import Evenness
-from paramedic_pymc.layout import Layout
 from pytensor.tensor import TensorLike, TensorVariable
 from scipy import special
 
 from calibration.ranks import Case, Values
 from omics_pymc import InputError
 from paramedic_pymc import ParamedicModel, PoissonQpcr, Priors, RobustQpcr
+from paramedic_pymc.data.arrangement import Arrangement, seen
+from paramedic_pymc.data.evenness import Evenness
 from paramedic_pymc.qpcr.cells import Integral
 
 N_SAMPLES, N_TAXA, N_ASSAYED, DEPTH = 6, 5, 2, 300
-SPIKED, DETECTION_LIMIT, CENTRES = 20.0, 150.0, np.array([6.0, 5.5])
+SPIKED, DETECTION_LIMIT, ONE_READ, CENTRES = 20.0, 150.0, 6.0, np.array([6.0, 5.5])
 IDS = pd.Index([f"s{i}" for i in range(N_SAMPLES)], name="sample_id")
 TAXA = [f"t{j}" for j in range(N_TAXA)]
 SAMPLES = pd.DataFrame({"case": np.arange(N_SAMPLES) % 2}, IDS)
+SUBJECT = np.arange(N_SAMPLES) // 2
 UNASSAYED = (np.arange(N_TAXA) >= N_ASSAYED).astype(int)
 
 type Drawn = tuple[ParamedicModel, dict[str, Any]]
@@ -34,7 +35,7 @@ class FixedCentres(Priors):
     def log_sd_centre(self) -> TensorLike:
         return pm.Normal("log_sd_centre", -0.2, 0.3)
 
-    def intercept_centre(self, layout: Layout, above_beta_0: TensorVariable) -> TensorLike:
+    def intercept_centre(self, layout: Arrangement, above_beta_0: TensorVariable) -> TensorLike:
         return pm.Normal("beta_0_centre", CENTRES, 0.7, dims="taxon_class")[UNASSAYED]
 
 
@@ -96,65 +97,115 @@ def published(qpcr_model: Any, rng: np.random.Generator, batches: bool = False) 
     return model, truth | {"xi": np.exp(log_e[:N_TAXA]), "e": np.exp(by_batch.T[:N_TAXA])}
 
 
-def default(rng: np.random.Generator) -> Drawn:
-    """Robust qPCR with a detection limit, levels and effects. The first sample has no qPCR."""
+def _effects(scales: list[float], rng: np.random.Generator) -> tuple[float, np.ndarray]:
+    """The effect that taxa share, and each one's own."""
+    own = rng.normal(0, rng.choice(scales, N_TAXA, p=rng.dirichlet([10, 1, 1])))
+    return rng.normal(0, rng.choice([0.04, 1.5])), own
+
+
+def _by_subject(centre: float, sd: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Group effects in each sample: those that taxa share, and each one's own."""
+    shared = rng.normal(0, np.sqrt(0.1 / rng.gamma(1)), N_SAMPLES // 2)
+    own = rng.normal(0, rng.lognormal(rng.normal(centre), sd, N_TAXA), (N_SAMPLES // 2, N_TAXA))
+    return shared[SUBJECT], own[SUBJECT]
+
+
+def default(rng: np.random.Generator, absence: bool = False, totals: bool = False) -> Drawn:
+    """Levels and effects, with robust qPCR or else with totals and subjects.
+
+    qPCR has a detection limit, and the first sample has none. Totals go with equal efficiencies,
+    as the model keeps them from teaching any.
+    """
+    unassayed = np.ones(N_TAXA, int) if totals else UNASSAYED
     sigma_e, log_e = _efficiencies(DEFAULT, N_TAXA, rng)
+    log_e *= not totals
     spread = rng.lognormal(rng.normal(-0.2, 0.3), DEFAULT.sigma_Sigma / 2, N_TAXA)
-    scatter = rng.lognormal(rng.normal(-1, 1.5), 0.7, N_TAXA)
+    scatter = rng.lognormal(rng.normal(-1, 1.5), 0.7, N_TAXA) * (not totals)
     sd, tau = np.array([spread, scatter]) * spread / np.hypot(spread, scatter)
-    slab = rng.lognormal(0, 0.5)
-    changed = rng.random(N_TAXA) < rng.beta(1, 4)
-    own = rng.normal(0, np.where(changed, slab, 0.05 + slab**2 / (slab + 25)))
-    shared = rng.normal(0, rng.choice([0.04, 1.5]))
-    apparent = rng.normal(rng.normal(CENTRES, 0.7)[UNASSAYED], DEFAULT.sigma_beta)
-    intercept = apparent - UNASSAYED * (log_e - log_e[0])
+    shared, own = _effects([0.1, 0.8, 2.5], rng)
+    sigma_beta = DEFAULT.sigma_beta * np.where(unassayed * absence, rng.beta(2, 1), 1)
+    apparent = rng.normal(rng.normal(CENTRES, 0.7)[unassayed], sigma_beta)
+    intercept = apparent - unassayed * (log_e - log_e[0])
+    truth = {"beta_0": intercept - (shared + own) / 2, "beta_1": (shared + own)[:, None]}
+
+    design = np.column_stack([np.ones(N_SAMPLES), SAMPLES["case"] - 0.5])
+    mean, level = design @ [intercept, own], shared * design[:, 1]
+    log_odds = np.full(mean.shape, np.inf)
+    if absence:
+        (common, each), gamma = _effects([0.2, 1.2, 4], rng), rng.normal(0, 3, N_TAXA)
+        truth |= {"gamma_0": gamma - (common + each) / 2, "gamma_1": (common + each)[:, None]}
+        truth["sigma_richness"] = np.sqrt(rng.gamma(3) / 4)
+        richness = rng.normal(0, truth["sigma_richness"], (N_SAMPLES, 1))
+        log_odds = design @ [gamma, common + each] + richness
+    if totals:
+        (of_level, of_taxa), (of_richness, of_odds) = (
+            _by_subject(*prior, rng) for prior in ((-0.5, 0.5), (0.5, 0.25))
+        )
+        mean, level = mean + of_taxa, level + of_level
+        log_odds += of_odds + of_richness[:, None]
 
     # Reads do not depend on the levels, so they come first, and the levels follow their evenness.
-    design = np.column_stack([np.ones(N_SAMPLES), SAMPLES["case"] - 0.5])
-    mean = design @ [intercept, own]
     log_mu = rng.normal(mean, sd)
-    discordant = rng.random(mean.shape) < RobustQpcr().discordance
-    discordant[0] = discordant[:, N_ASSAYED:] = False
+    present, afresh = rng.logistic(size=(2, *mean.shape)) < log_odds
+    discordant = (rng.random(mean.shape) < RobustQpcr().discordance) & (unassayed == 0)
+    discordant[0] = False
     sequenced = np.where(discordant, rng.normal(mean, spread), rng.normal(log_mu, tau))
-    counts = _reads(sequenced + log_e, rng)
-    if not counts.any().all():
-        raise InputError("A taxon with no reads is filled in by an approximation.")
-    evenness = Evenness.fit(counts.to_numpy(), design)(counts.to_numpy(), design)
-    crowding, sigma_level = rng.normal(), np.sqrt(0.5 / rng.gamma(1))
-    log_mu += rng.normal(shared * design[:, 1] + crowding * evenness, sigma_level)[:, None]
-    readings = rng.lognormal(log_mu[1:, :N_ASSAYED], RobustQpcr().error)
-    qpcr = pd.DataFrame(np.maximum(readings, DETECTION_LIMIT), IDS[1:], TAXA[:N_ASSAYED])
-
-    model = ParamedicModel(
-        counts, qpcr, SAMPLES, "~ case", priors=DEFAULT, detection_limit=DETECTION_LIMIT
+    if not (readable := np.where(discordant, afresh, present)).any(axis=1).all():
+        raise InputError("A sample has nothing to sequence.")
+    counts = _reads(np.where(readable, sequenced + log_e, -np.inf), rng)
+    crowding, sigma_level = rng.normal(size=2) * [1, absence], np.sqrt(0.5 / rng.gamma(1))
+    crowded = crowding @ Evenness.fit(counts, design)(counts, design)
+    chance = (
+        rng.normal() * np.sqrt(np.mean(crowded**2)) * design[:, 1] / np.linalg.norm(design[:, 1])
     )
-    # The unassayed taxa's centre is relative to one anchor, which the data may not choose here.
-    model = model.for_study(model.study, replace(model.layout, reference=0))
-    return model, {
-        "beta_0": intercept - (shared + own) / 2,
-        "beta_1": (shared + own)[:, None],
-        "Sigma": sd**2,
-        "tau": tau,
-        "e": np.exp(log_e),
-        "sigma_e": sigma_e,
-        "sigma_level": sigma_level,
-        "crowding": crowding,
-        "mu": np.exp(log_mu),
-    }
+    log_mu += rng.normal(level + crowded + chance, sigma_level)[:, None]
+    truth |= {"Sigma": sd**2, "sigma_level": sigma_level, "crowding": crowding[0]}
+
+    options: dict[str, Any] = {"priors": DEFAULT, "presence": absence, "amounts": "linear"}
+    if totals:
+        measured = (present * np.exp(log_mu)).sum(axis=1) * np.exp(
+            0.2 * rng.standard_t(4, N_SAMPLES)
+        )
+        options |= {"totals": pd.DataFrame({"total": measured}, IDS), "efficiency": False}
+        samples = SAMPLES.assign(subject=[f"p{number}" for number in SUBJECT])
+        model = ParamedicModel(
+            counts, None, samples, "~ case + (1 | subject)", "poisson", **options
+        )
+    else:
+        scarce = rng.normal(rng.normal(ONE_READ - 6, 3, N_TAXA), 3, mean.shape)
+        log_mu = np.where(present, log_mu, scarce)
+        readings = rng.lognormal(log_mu[1:, :N_ASSAYED], RobustQpcr().error)
+        qpcr = pd.DataFrame(np.maximum(readings, DETECTION_LIMIT), IDS[1:], TAXA[:N_ASSAYED])
+        model = ParamedicModel(
+            counts, qpcr, SAMPLES, "~ case", detection_limit=DETECTION_LIMIT, **options
+        )
+        truth |= {"tau": tau, "e": np.exp(log_e), "sigma_e": sigma_e}
+        # The data may not choose these here: the anchor that the unassayed taxa's centre is
+        # relative to, and the origin of the absent taxa's floor.
+        model.arrangement = replace(model.arrangement, reference=0, log_one_read=ONE_READ)
+    if len(model.arrangement.rare) or (seen(model.study).sum() < N_SAMPLES / 4).any():
+        raise InputError("A taxon that is seldom seen has a prior that the data chose.")
+    return model, truth | {"mu": np.exp(log_mu)}
 
 
 def _quantities(values: Values, model: ParamedicModel) -> Values:
     """The parameters, two samples' concentrations, and functions of several at once.
 
-    The distance from the data is there because a fit that ignored them would otherwise pass.
+    The distance from the data is there because a fit that ignored them would otherwise pass. If
+    taxa may be absent, only the cells with reads have a concentration in the model.
     """
-    mu, measured = values["mu"], model.study.mean_qpcr.to_numpy()
-    return {
-        **values,
+    study, mu = model.study, values["mu"]
+    if len(study.totals):
+        compared = mu[..., 1, study.reads.iloc[1].argmax()] / study.totals.iloc[1]
+    else:
+        compared = mu[..., 1, :N_ASSAYED] / (study.mean_qpcr.to_numpy()[1] + 0.5)
+    found = {**values, "distance from the anchor": abs(np.log(compared))}
+    if model.presence:
+        return found | {"mu": mu[..., range(N_SAMPLES), study.reads.to_numpy().argmax(axis=1)]}
+    return found | {
         "mu": mu[..., :2, :],
         "total": mu[..., :2, :].sum(axis=-1),
         "ratio": mu[..., 1, 1:] / mu[..., 1, :1],
-        "distance from qPCR": abs(np.log(mu[..., 1, :N_ASSAYED] / (measured[1] + 0.5))),
     }
 
 
@@ -175,6 +226,8 @@ def _case(name: str, draw: Any, sampler: str = "metropolis", wrong: bool = False
 
 CASES = [
     _case("robust", default),
+    _case("absence", partial(default, absence=True)),
+    _case("totals-subjects", partial(default, absence=True, totals=True)),
     _case("poisson", partial(published, "poisson")),
     _case("negative-binomial", partial(published, "negative_binomial")),
     _case("batches", partial(published, "poisson", batches=True)),

@@ -18,7 +18,7 @@ _ITERATIONS = 40
 
 @dataclass(frozen=True, eq=False)
 class Evenness:
-    """For each measure, the ``mean`` and ``sd`` of each taxon, and the ``trend`` along the design."""
+    """For each measure, each taxon's ``mean`` and ``sd``, and the ``trend`` along the design."""
 
     taxa: pd.Index
     mean: np.ndarray

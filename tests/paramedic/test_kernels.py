@@ -7,8 +7,9 @@ from pytensor.gradient import verify_grad
 from scipy import special, stats
 
 from omics_pymc.kernels import poisson_lognormal, quadrature
+from omics_pymc.kernels.ops import log_poisson_lognormal
 from paramedic_pymc.kernels import censored, conditional
-from paramedic_pymc.kernels.ops import CensoredCell, NegativeBinomialCell, log_poisson_lognormal
+from paramedic_pymc.kernels.ops import Absence, CensoredCell, NegativeBinomialCell
 
 
 def random_cells(n, seed):
@@ -163,3 +164,23 @@ def test_a_cell_does_not_depend_on_its_neighbours():
 def test_mismatched_shapes_are_refused(call):
     with pytest.raises(ValueError, match="differ in"):
         call(np.ones(3), np.ones(2))
+
+
+def test_absence_against_exact_arithmetic():
+    grid = np.meshgrid([-800, -30, -2.5, -1e-9], [-750, -20, -0.3, 0, 4, 60], [0.0, 3.0])
+    logp, log_odds, count = (part.ravel() for part in grid)
+    with mpmath.workdps(400):
+        present = [1 / (1 + mpmath.exp(-x)) for x in log_odds]
+        expected = [
+            float(mpmath.log(p * mpmath.exp(x) + (1 - p) * int(y == 0)))
+            for p, x, y in zip(present, logp, count, strict=True)
+        ]
+    found = Absence()(logp, log_odds, count).eval(mode="FAST_COMPILE")
+    np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-13)
+    values = [np.array([-3.0, -0.5, -2.0]), np.array([2.0, -1.0, 0.5])]
+    verify_grad(
+        lambda *given: Absence()(*given, np.array([0.0, 0.0, 4.0])),
+        values,
+        rng=np.random.default_rng(0),
+        mode="FAST_COMPILE",
+    )

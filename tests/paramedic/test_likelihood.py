@@ -9,11 +9,13 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from paramedic_pymc.evaluation import Evaluator
-from paramedic_pymc.recovery import Recovery
 from scipy import special, stats
 
+from omics_pymc.inference.draws import OverDraws
 from paramedic_pymc import NegativeBinomialQpcr, ParamedicModel, PoissonQpcr, RobustQpcr
+from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.results.fitted import Fitted
+from paramedic_pymc.results.recovery import Recovery
 
 ID = pd.Index(["s"], name="sample_id")
 COUNTS = pd.DataFrame({"a": [5], "b": [1], "c": [0], "d": [3], "spike": [2]}, ID)
@@ -35,8 +37,20 @@ CASES = {
         "conversion": "per_gram",
     },
     "two batches": {"qpcr_model": PoissonQpcr(), "counts": TWO_RUNS, "batch": "plate"},
+    "absence": ROBUST | {"presence": True},
+    "absence, a zero with no qPCR": {
+        "qpcr_model": PoissonQpcr(),
+        "qpcr": REPLICATES.assign(c=np.nan),
+        "presence": True,
+    },
 }
 LOCAL = ("reads_per_copy", "apparent_level", "run_depth")
+
+
+def evaluate(model, values, draws, tensors):
+    posterior = as_posterior(model, values, draws)
+    given = [posterior[variable.name].values[0] for variable in model.free_RVs]
+    return OverDraws(model.free_RVs, tensors)(given)
 
 
 def as_posterior(model, values, draws):
@@ -53,20 +67,21 @@ def parameter_values(model, seed):
     """Values of the free variables near which the data are plausible, and their Deterministics."""
     rng = np.random.default_rng(seed)
     centres = {"abundance": 1.3, "log_spread": -0.3, "log_scatter": -0.7, "phi": 1.5}
-    centres |= {"qpcr_variance": -1.5, "level_variance": -1.0}
+    centres |= {"qpcr_variance": -1.5, "level_variance": -1.0, "absent_floor": -1.0}
+    centres |= {"sigma_beta_share": -1.5}
     values = {}
     for variable in model.free_RVs:
         value = rng.normal(
             centres.get(variable.name, 0.0), 0.35, variable.shape.eval(mode="FAST_COMPILE")
         )
         values[variable.name] = np.exp(value) if model.rvs_to_transforms[variable] else value
-    found = Evaluator(model, as_posterior(model, values, 1)).function(model.deterministics)()
+    found = evaluate(model, values, 1, model.deterministics)
     return values, {d.name: value[0] for d, value in zip(model.deterministics, found, strict=True)}
 
 
 def written_out(builder, free, named, n=600_000):
     """Prior draws of the log concentrations, and the log likelihood of each."""
-    rng, study, taxa = np.random.default_rng(0), builder.study, builder.layout.taxa
+    rng, study, taxa = np.random.default_rng(0), builder.study, builder.arrangement.taxa
     mean = named["beta_0"] + named["sigma_level"] * rng.normal(size=(n, 1))
     sd, tau = np.sqrt(named["Sigma"]), named.get("tau", 0.0)
     log_mu = rng.normal(mean, sd)
@@ -75,6 +90,15 @@ def written_out(builder, free, named, n=600_000):
     measured = taxa.isin(study.qpcr.dropna(axis=1).columns)
     fresh = rng.random(mean.shape) < measured * builder.qpcr_model.discordant_share()
     sequenced[fresh] = rng.normal(mean - study.log_conversion, np.hypot(sd, tau))[fresh]
+
+    present = np.ones(mean.shape, bool)
+    if builder.presence:
+        chance = special.expit(named["gamma_0"] + free["richness"])
+        present, afresh = rng.random((2, *mean.shape)) < chance
+        sequenced[~np.where(fresh, afresh, present)] = -300
+        scarce = rng.normal(np.append(free["absent_floor"], [0, 0]), 3, mean.shape)
+        log_mu = np.where(present, log_mu, np.where(measured, scarce, np.nan))
+        extract = log_mu - study.log_conversion
 
     logp = np.zeros(n)
     for run, (_, reads) in enumerate(study.reads.iterrows()):
@@ -109,13 +133,15 @@ def collapsed(model, free, n=3000):
         p.sum()
         for p in (*model.potentials, pm.logp(pm.Normal.dist(*level.owner.inputs[2:]), level))
     ]
-    logp = sum(Evaluator(model, as_posterior(model, values, n)).function(terms)())
+    logp = sum(evaluate(model, values, n, terms))
     return values, logp - proposal.logpdf(draws).sum(axis=1)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_collapsing_changes_nothing(case):
-    builder = ParamedicModel(**({"counts": COUNTS, "qpcr": REPLICATES} | CASES[case]))
+    builder = ParamedicModel(
+        **({"counts": COUNTS, "qpcr": REPLICATES, "presence": False} | CASES[case])
+    )
     model = builder.build()
     gaps = []
     for seed in range(3):
@@ -126,18 +152,35 @@ def test_collapsing_changes_nothing(case):
     assert np.ptp(gaps) < 0.05  # equal likelihoods, up to a constant
 
     chosen = np.random.default_rng(1).choice(len(weights), 4000, p=special.softmax(weights))
-    posterior = as_posterior(model, values, len(weights)).isel(draw=chosen)
-    (drawn,) = Recovery(builder, posterior, seed=0).each_sample(lambda _, drawn: drawn.log_mu)
-    drawn = drawn[:, builder.study.taxa.get_indexer(builder.layout.taxa)]
-    mean = special.softmax(literal) @ log_mu
-    sd = np.sqrt(special.softmax(literal) @ (log_mu - mean) ** 2)
-    np.testing.assert_allclose((drawn.mean(axis=0) - mean) / sd, 0, atol=0.08)
-    np.testing.assert_allclose(drawn.std(axis=0) / sd, 1, atol=0.06)
+    found = evaluate(model, values, len(weights), model.deterministics)
+    values |= {
+        variable.name: part for variable, part in zip(model.deterministics, found, strict=True)
+    }
+    hidden = list(builder.coordinates(model))
+    posterior = as_posterior(model, values, len(weights)).isel(draw=chosen).drop_vars(hidden)
+    study, arrangement = builder.study, builder.arrangement
+    arrangement = Arrangement.restored(study, arrangement.constants())
+    graph = builder.stored_graph(study, arrangement)
+    fitted = Fitted(study, arrangement, builder.qpcr_model, graph, posterior, seed=0)
+    (drawn,) = Recovery(fitted).each_sample(lambda _, drawn: drawn)
+
+    # The written-out model gives an absent taxon a concentration only where qPCR measures it.
+    unmeasured = ~study.taxa.isin(study.qpcr.dropna(axis=1).columns)
+    drawn = np.where(np.isinf(drawn.log_sequenced) & unmeasured, np.nan, drawn.log_mu)
+    drawn, weight = drawn[:, study.taxa.get_indexer(arrangement.taxa)], special.softmax(literal)
+    np.testing.assert_allclose(np.isnan(drawn).mean(axis=0), weight @ np.isnan(log_mu), atol=0.03)
+    known = np.ma.masked_invalid(log_mu)
+    mean = np.ma.average(known, 0, weight)
+    sd = np.sqrt(np.ma.average((known - mean) ** 2, 0, weight))
+    np.testing.assert_allclose((np.nanmean(drawn, axis=0) - mean) / sd, 0, atol=0.08)
+    np.testing.assert_allclose(np.nanstd(drawn, axis=0) / sd, 1, atol=0.06)
 
 
 def test_the_literal_graph_is_the_published_likelihood():
-    builder = ParamedicModel(TWO_RUNS, REPLICATES, qpcr_model="poisson", batch="plate")
-    model, taxa = builder.build(collapse=False), list(builder.layout.taxa)
+    builder = ParamedicModel(
+        TWO_RUNS, REPLICATES, qpcr_model="poisson", batch="plate", presence=False
+    )
+    model, taxa = builder.build(collapse=False), list(builder.arrangement.taxa)
     free, named = parameter_values(model, seed=0)
     point = {
         model.rvs_to_values[rv].name: np.log(free[rv.name])

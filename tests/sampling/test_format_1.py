@@ -1,11 +1,16 @@
 """Fits saved by the first release, which every later one must open."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
 
 from omics_pymc import load
+from paramedic_pymc import ParamedicModel, QpcrModel
 
 FOLDER = Path(__file__).parent / "format_1"
 INTERVAL = ["estimate", "lower", "upper"]
@@ -47,3 +52,67 @@ def test_a_fit_with_donors_gives_their_correlations():
     expected = pd.read_csv(FOLDER / "correlation.csv")
     found = load(FOLDER / "donors.nc").correlation(expected[["x", "donor"]])
     np.testing.assert_allclose(found[INTERVAL], expected[INTERVAL])
+
+
+@dataclass(frozen=True)
+class GammaQpcr(QpcrModel):
+    cv: float = 0.3
+    saved_as = "__main__.GammaQpcr"
+
+    def distribution(self, mu, parameters):
+        return pm.Gamma.dist(mu=mu, sigma=self.cv * mu)
+
+
+class Seasonal(ParamedicModel):
+    saved_as = "__main__.Seasonal"
+
+    def predictor(self, own_effects, samples):
+        swing = pm.Normal("swing", 0, 1, dims="taxon")
+        return own_effects + swing[:, None] * np.sin(samples["age"].to_numpy())
+
+
+@pytest.fixture(scope="module", params=["totals", "anchors", "published", "batches", "subclass"])
+def sparse(request):
+    path = FOLDER / "sparse" / request.param
+    cells = pd.read_csv(f"{path}_cells.csv", index_col=["sample_id", "taxon"])
+    return load(f"{path}.nc"), cells, path
+
+
+def test_a_sparse_fit_keeps_the_mean_and_the_rate_of_every_cell(sparse):
+    fit, expected, _ = sparse
+    fitted, graph = fit._fitted, fit._fitted.graph
+    tensors = [graph.community.log_mu(graph.level), graph.log_rate]
+    mean, rate = (
+        pd.DataFrame(draws.mean(axis=0).T, fitted.study.sample_ids, fitted.arrangement.taxa).stack()
+        for draws in fitted.function(tensors)()
+    )
+    expected = expected.dropna(subset="log_mean")
+    np.testing.assert_allclose(mean[expected.index], expected["log_mean"], atol=1e-6)
+    np.testing.assert_allclose(rate[expected.index], expected["log_rate"], atol=1e-6)
+
+
+def test_a_sparse_fit_gives_its_tables_and_loses_no_variable(sparse, tmp_path):
+    fit, expected, path = sparse
+    found = fit.concentrations().set_index(["sample_id", "taxon"])
+    error = np.log(found["estimate"] / expected["estimate"])
+    assert (abs(error) < 0.25 * np.log(expected["upper"] / expected["lower"])).all()
+    effects = pd.read_csv(f"{path}_effects.csv")
+    np.testing.assert_allclose(fit.effects()[INTERVAL], effects[INTERVAL], atol=1e-7)
+
+    with xr.open_datatree(f"{path}.nc") as tree:
+        for name, draws in tree["posterior"].data_vars.items():
+            xr.testing.assert_equal(fit.idata["posterior"][name].transpose(*draws.dims), draws)
+    fit.save(tmp_path / "again.nc")
+    pd.testing.assert_frame_equal(
+        load(tmp_path / "again.nc").concentrations(), fit.concentrations()
+    )
+
+
+@pytest.mark.parametrize("sparse", ["anchors"], indirect=True)
+def test_a_sparse_fit_predicts_as_it_did(sparse):
+    fit, expected, _ = sparse
+    given = fit.builder.arguments()
+    anchors = {name: given[name] for name in ("qpcr", "totals", "spike_ins")}
+    found = fit.predict(given["counts"], given["samples"], **anchors)
+    error = np.log(found["estimate"].to_numpy() / expected["predicted"])
+    assert (abs(error) < 0.25 * np.log(expected["upper"] / expected["lower"])).mean() > 0.98

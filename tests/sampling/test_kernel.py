@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from omics_pymc import Block, InputError, Slide
 from omics_pymc.inference.diagnostics import diagnose
 from omics_pymc.inference.layout import Slot
+from omics_pymc.inference.metropolis import kernels
 from omics_pymc.inference.metropolis.chain import Chain
 from omics_pymc.inference.metropolis.probe import NO_OWNER, Plan
 from omics_pymc.inference.metropolis.scheme import Scheme
@@ -240,6 +242,47 @@ def test_a_stretch_about_a_point_keeps_each_units_distribution():
         factors, [move], [Plan((0,), {0: np.arange(6, dtype="i4")})], np.full(6, 3.0), 200
     )
     assert_mean(draw(factors, chain, 200, 4000), 5)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        Slide({"x": 1}, along="unit"),
+        Slide({"x": 1}, along="unit", spare_spike=True),
+        Slide({"x": [1, -2]}, {"x": [0.5, 0]}, along="unit"),
+        Block(["x"], along="unit", swap=True),
+        Block(["x"], along="unit", at={"entry": 1}),
+    ],
+)
+def test_moves_on_an_asinh_scale_leave_exact_draws_exact(move):
+    n, knee, rng = 20_000, 0.2, np.random.default_rng(0)
+    mean, sd = np.array([0.5, -0.2]), np.array([1.0, 0.6])
+
+    def terms(u):
+        z = (knee * np.sinh(u).reshape(n, 2) - mean) / sd
+        return np.log(np.cosh(u)) - z.ravel() ** 2 / 2
+
+    factors, start = factors_of(2 * n, terms), np.arcsinh(rng.normal(mean, sd, (n, 2)) / knee)
+    placed = move.place({"x": Slot("x", 0, (n, 2), ("unit", "entry"), knee)})
+    plan = Plan((0,), {0: np.arange(2 * n, dtype=np.int32) // 2})
+    (end,) = draw(factors, Chain(factors, [placed], [plan], start.ravel(), 0), 0, 25)[-1:]
+    z = (knee * np.sinh(end).reshape(n, 2) - mean) / sd
+    assert (end != start.ravel()).mean() > 0.45
+    assert (end[::2] == start[:, 0]).all() == bool(getattr(move, "at", None))
+    assert min(stats.kstest(column, "norm").pvalue for column in z.T) > 0.001
+
+
+def test_a_slide_gathers_the_entries_of_each_unit():
+    slots = {
+        "group": Slot("group", 0, (2,), ("unit",)),
+        "member": Slot("member", 2, (4,), ("row",)),
+    }
+    rates = {"group": 1, "member": [1, 2, 3, 4]}
+    move = Slide(rates, along="unit", units={"member": [1, 0, 1, 1]}).place(slots)
+    x, y = np.zeros(6), np.zeros(6)
+    for unit, t in enumerate([1.0, 10.0]):
+        kernels.slide(x, y, move.index, *move.rates(x), unit, t)
+    np.testing.assert_array_equal(y, [1, 10, 10, 2, 30, 40])
 
 
 def test_a_move_may_be_made_in_only_some_sweeps():
