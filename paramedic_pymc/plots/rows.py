@@ -54,5 +54,5 @@ def share(shown: int, taxa: int, quality: str) -> str:
 
 def short(value: object) -> str:
     """A covariate's value that a table holds as text or as a number, with few digits."""
-    text = str(value)
-    return f"{float(text):.4g}" if re.fullmatch(r"-?\d{1,4}\.(0|\d{4,})", text) else text
+    number = r"(?<![^:])-?\d{1,4}\.(?:0|\d{4,})(?![^:])"  # an interaction joins values by colons
+    return re.sub(number, lambda match: f"{float(match[0]):.4g}", str(value))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
+from omics_pymc.formulas.parsing import parse
 from omics_pymc.io.tables import require_columns
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.results.settings import covariates as formula_covariates
@@ -93,7 +94,8 @@ def _of_columns(study: Study, columns: np.ndarray) -> Comparison:
     """Every level of a factor, or evenly spaced points along a curve."""
     design = study.design
     source = design.term_sources[columns[0]]
-    covariates = study.covariates.reset_index(drop=True).filter(source.split(":"))
+    term = next(term for term in parse(design.formula)[0] if term.source == source)
+    covariates = study.covariates.reset_index(drop=True)[list(dict.fromkeys(term.columns))]
     values = pd.DataFrame(design.matrix[:, columns])
     rows = covariates.loc[values.drop_duplicates().index].sort_values(list(covariates)).index
     if len(rows) > max(_POINTS_ON_A_CURVE, len(columns) + 1):

@@ -249,6 +249,9 @@ def test_every_table_is_that_of_its_method(course, tmp_path, mocked, monkeypatch
         "rank_concentrations": pd.concat(fit.concentrations(prob=0.8, rank=r) for r in ranks),
     }.items():
         assert_allclose(pd.read_csv(tmp_path / f"{name}.csv")["upper"], table["upper"], 1e-5, 1e-6)
+    curve = fit.effects(joint=True).loc[lambda table: table["term"].str.startswith("bs")]
+    assert {*curve["reference"], *curve["level"]} <= set("01234567")
+    assert (curve["reference"] != curve["level"]).sum() == 6
     summed = pd.read_csv(tmp_path / "rank_joint.csv").groupby("rank")["taxon"].nunique()
     assert summed.to_dict() == {"family": 2, "genus": 3}
     page = BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
