@@ -60,6 +60,8 @@ def after_lineages(table: pd.DataFrame, spared: Sequence[str], name: str) -> lis
     if lineages.all() or lineages.sum() < 2 or not lineages[: lineages.sum()].all():
         return []
     if table.index.name != "index":
+        if lineages.mean() <= 0.5:  # a few names may hold a semicolon by chance
+            return []
         raise InputError(
             f"The taxa of {name} are lineages, but its last columns are not: "
             f"{listing(names[~lineages])}. If they are covariates, remove them or give them in "
