@@ -98,8 +98,7 @@ def _of_columns(study: Study, columns: np.ndarray) -> Comparison:
     covariates = study.covariates.reset_index(drop=True)[list(dict.fromkeys(term.columns))]
     values = pd.DataFrame(design.matrix[:, columns])
     rows = covariates.loc[values.drop_duplicates().index].sort_values(list(covariates)).index
-    if len(rows) > max(_POINTS_ON_A_CURVE, len(columns) + 1):
-        count = max(_POINTS_ON_A_CURVE, len(columns) + 1)
+    if len(rows) > (count := max(_POINTS_ON_A_CURVE, len(columns) + 1)):
         rows = rows[np.linspace(0, len(rows) - 1, count).round().astype(int)]
     settings = [design.matrix.copy() for _ in rows]
     for matrix, row in zip(settings, rows, strict=True):

@@ -111,7 +111,9 @@ def test_a_joint_row_is_the_surest_rise_between_levels():
     slopes.loc[{"taxon": RISES, "term": "diet[b]"}] += 1
     slopes.loc[{"taxon": RISES, "term": "diet[c]"}] -= 2
     table = fit.effects(joint=True)
-    assert list(table["term"].unique()) == ["diet", "day"]
+    assert list(table["term"].unique()) == ["diet", "bs(day, df=4)"]
+    days = table.query("term != 'diet'")[["reference", "level"]].astype(float)
+    assert days.isin([0, 10, 20, 30, 40, 49, 59, 69, 79]).all(axis=None)
     assert discoveries(table) == [RISES]
     row = table.set_index(["term", "taxon"]).loc["diet", RISES]
     assert (row["reference"], row["level"]) == ("c", "b")
