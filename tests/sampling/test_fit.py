@@ -88,7 +88,7 @@ def test_a_workers_error_or_death_reaches_the_caller():
 
 def test_thinning_keeps_evenly_spaced_draws(means, monkeypatch):
     whole = fit(means, "metropolis", draws=5000, tune=200)
-    monkeypatch.setattr(metropolis, "_STORED_NUMBERS", 1)
+    monkeypatch.setattr(metropolis, "_MOST_KEPT", 1200)
     monkeypatch.setattr(metropolis.MetropolisChains, "longest", 5000)
     monkeypatch.setattr("omics_pymc.inference.diagnostics.MIN_ESS", 1e9)
     thinned = fit(means, "metropolis", tune=200)
@@ -102,7 +102,7 @@ def test_hopeless_chains_are_tuned_again_and_stop_at_the_budget(means, monkeypat
     monkeypatch.setattr(metropolis.MetropolisChains, "longest", 4000)
     monkeypatch.setattr("omics_pymc.inference.diagnostics.MIN_ESS", 1e9)
     result = fit(means, "metropolis", chains=2)
-    assert (result.run.tune, result.run.draws) == (5000, 4000)
+    assert (result.run.tune, result.run.draws * result.run.thin) == (5000, 4000)
     means.assert_exact(result.idata.posterior)
 
 
@@ -191,7 +191,7 @@ def test_a_stop_during_retuning_falls_back_on_the_draws_before_it(means, monkeyp
     monkeypatch.setattr(metropolis.MetropolisChains, "retune", retune_for_long_and_interrupt)
     monkeypatch.setattr("omics_pymc.inference.diagnostics.MIN_ESS", 1e9)
     result = fit(means, "metropolis", chains=2)
-    assert (result.run.interrupted, result.run.draws) == (True, 2000)
+    assert (result.run.interrupted, result.run.draws * result.run.thin) == (True, 2000)
 
 
 def test_a_subclass_is_sampled_with_its_own_density(means):
