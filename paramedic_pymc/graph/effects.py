@@ -17,6 +17,8 @@ from paramedic_pymc.moves import Rates, Role, behind, block, join, slide
 
 type SlopePrior = Callable[[np.ndarray], tuple[TensorVariable, TensorVariable]]
 
+_FEW_CELLS = 4000
+
 
 @dataclass(frozen=True)
 class Response:
@@ -254,13 +256,17 @@ def _move_group(
 ) -> None:
     index, dim, values = group.term.index, group.term.dim, group.values
     own, shared, level = group.own, group.shared, response.level
-    join(own, along=("taxon", dim))
+    # A small study says little on the groups' scale, and a pass over its cells costs little.
+    repeat, every = (3, 1) if information.size < _FEW_CELLS else (1, 3)
+    join(own, along=("taxon", dim), repeat=repeat)
     # An effect follows its standard deviation as far as its prior, and not its data, holds it.
     precision = np.zeros((len(group.term.levels), len(information)))
     np.add.at(precision, index, (information * values**2).T)
     held = 1 / (1 + np.exp(2 * response.log_group_sd) * precision.T)
     slide({group.log_sd: 1}, {own: held}, along="taxon")
-    slide({group.centre: 1, group.log_sd: 1}, {own: held}, every=3)
+    slide({group.centre: 1, group.log_sd: 1}, {own: held}, every=every)
+    if repeat > 1:  # near 0, the prior holds them all
+        slide({group.centre: 1, group.log_sd: 1}, {own: 1}, repeat=2)
     slide({group.variance: 2}, {shared: 1})
     slide({own: 1, shared: -1, level: -values}, along=dim, units={level: index})
     slide({shared: 1, level: values}, along=dim, units={level: index}, every=2)
