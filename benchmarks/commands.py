@@ -26,16 +26,18 @@ CASES = {
     "mb_staemmler2016_spikein": "paramedic fit counts.csv --spike-ins spikein.csv "
     "--assays assay_map.csv",
     "cite_bremsc_pbmc": "scdeco fit counts.csv.gz adt_counts.csv --cells cells.csv "
-    "--features CD3E CD3-TATCCCTTGGGATGG --marginals ZINB NB --depth rna_total --depth adt_total",
+    "--features CD3E CD3-TATCCCTTGGGATGG --depth rna_total --depth adt_total",
     "meth_angermueller2016_scmt": "scdeco fit expression.csv methylation_rates.csv "
     "--cells cells.csv --features Esrrb enhancer --marginals ZIGA Beta --correlation '~ culture' "
     "--dropout '~ culture'",
     "sc_paul2015_myeloid": "scdeco fit counts.csv.gz --cells cells.csv --features Mpo Elane "
-    "--marginals NB NB --correlation '~ bs(pseudotime1, df=4)'",
+    "--correlation '~ bs(pseudotime1, df=4)'",
     "sc_tnbc_myeloid_gse266919": "scdeco fit counts.csv.gz --cells cells.csv.gz "
-    "--features C1QB C1QC --marginals NB NB --depth n_counts --correlation \"~ T(Group, 'Pre')\"",
+    "--features C1QB C1QC --correlation \"~ T(Group, 'Pre')\"",
     "sc_tnbc_myeloid_gse266919 screen": "scdeco screen counts.csv.gz --cells cells.csv.gz "
-    "--depth n_counts --correlation \"~ T(Group, 'Pre')\" --donor Patient",
+    "--correlation \"~ T(Group, 'Pre')\" --donor Patient",
+    "sc_tnbc_myeloid_gse266919 sets": "scdeco sets counts.csv.gz --cells cells.csv.gz "
+    "--correlation \"~ T(Group, 'Pre')\" --donor Patient",
     "mb_boshier2020_vaginal": "paramedic fit counts.csv.gz qpcr.csv --assays assay_map.csv",
 }
 OUTCOMES = {0: "done", 3: "NOT converged"}

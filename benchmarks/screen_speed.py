@@ -43,7 +43,7 @@ def products(counts, cells):
 
 
 def peers():
-    screen(*dense_genome(120, 500, 0), **OPTIONS)  # imports
+    screen(*dense_genome(40, 500, 0), **OPTIONS)  # imports
     for genes, size in (1081, 4500), (2000, 20_000):
         data = dense_genome(genes, size, seed=1)
         usage = timed(f"{genes:,} x {size:,}", screen, *data, cores=1)
@@ -89,11 +89,15 @@ def genome():
             timed(f"{genes:,} x 100,000, streamed", screen, data, **chosen)
 
 
+def million():
+    timed("300 x 1,000,000", screen, sparse_genome(300, 1_000_000, seed=3))
+
+
 def whole():
     timed("10,000 x 100,000, every row returned", screen, sparse_genome(10_000, 100_000, seed=2))
 
 
-CASES = {case.__name__: case for case in (peers, first, others, genome, whole)}
+CASES = {case.__name__: case for case in (peers, first, others, genome, million, whole)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:

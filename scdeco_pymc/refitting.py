@@ -22,7 +22,7 @@ from scdeco_pymc.fit import CopulaFit
 from scdeco_pymc.marginals.families import as_marginal
 from scdeco_pymc.model import CopulaModel
 from scdeco_pymc.priors import Priors
-from scdeco_pymc.screening.experiment import donor_codes, varies_within
+from scdeco_pymc.screening.experiment import group_codes, varies_within
 from scdeco_pymc.screening.hits import level_column
 from scdeco_pymc.screening.inputs import MODEL, OWN_MARGINAL
 from scdeco_pymc.screening.panel import option_of
@@ -184,7 +184,7 @@ def _by_donor(formula: str, donor: str | None, cells: pd.DataFrame) -> str:
     if donor is None:
         return formula
     design = Design.from_formula(formula, cells, "cells")
-    within = varies_within(design.matrix, donor_codes(cells, donor, "cells")[0])
+    within = varies_within(design.matrix, group_codes(cells, donor, "cells")[0])
     varying = pd.Series(within).groupby(np.array(design.term_sources)).all()
     terms = [
         spelt(term) for term in parse(formula).common_terms if term.parts and varying[term.source]

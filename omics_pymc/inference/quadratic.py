@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor import config
 from pytensor.graph import ancestors, graph_replace
+from pytensor.tensor.random.op import RandomVariable
 from scipy import optimize
 
 from omics_pymc.backend.graphs import to_numba
@@ -33,8 +34,10 @@ class CutLikelihood:
     def __init__(self, model: pm.Model, layout: Layout, effects: Mapping[str, float]) -> None:
         terms, named = model.observed_RVs + model.potentials, [model[name] for name in effects]
         reached = set(ancestors(terms, blockers=named + model.free_RVs))
-        free = [rv for rv in model.free_RVs if rv in reached]
-        starts = [np.zeros(len(model.coords[model.named_vars_to_dims[n][0]])) for n in effects]
+        free = [rv for rv in model.free_RVs if rv in reached and rv not in named]
+        starts = [
+            np.zeros([len(model.coords[d]) for d in model.named_vars_to_dims[n]]) for n in effects
+        ]
         starts += [layout.start[layout.slots[rv.name].positions] for rv in free]
         self.start = np.concatenate([np.ravel(start) for start in starts])
         scaled = [
@@ -63,8 +66,8 @@ class CutLikelihood:
             total += (
                 new if old in model.potentials else pm.logp(new, model.rvs_to_values[old])
             ).sum()
-        if set(model.free_RVs) & set(ancestors([total])):
-            raise NotImplementedError("the likelihood reads a variable through another's bounds")
+        if any(v.owner and isinstance(v.owner.op, RandomVariable) for v in ancestors([total])):
+            raise NotImplementedError("the likelihood reads a variable that was not cut")
         total = rewrite_pregrad(total)
         self._value = self._compiled(model, vector, total[None])
         self.with_gradient = self._compiled(

@@ -88,7 +88,7 @@ class Experiment:
     ) -> "Experiment":
         """Lay out `cells`, under the formulas of ``correlation``, ``mean`` and ``dropout``."""
         design = checked_design(str(formulas["correlation"]), cells, name)
-        owner, donors = donor_codes(cells, donor, name)
+        owner, donors = group_codes(cells, donor, name)
         # Covariates with two values set samples apart, whether they are factors or numbers.
         coarse = [c for c in design.columns if c in design.factors or _is_coarse(cells[c])]
         codes = [owner, *(_level_codes(cells[column], design) for column in coarse)]
@@ -178,15 +178,15 @@ def checked_design(formula: str, cells: pd.DataFrame, name: str) -> Design:
     return design
 
 
-def donor_codes(cells: pd.DataFrame, donor: str | None, name: str) -> tuple[np.ndarray, pd.Index]:
+def group_codes(cells: pd.DataFrame, column: str | None, name: str) -> tuple[np.ndarray, pd.Index]:
     """Each cell's position among the sorted levels of a grouping column, and those levels."""
-    if donor is None:
+    if column is None:
         return np.zeros(len(cells), int), pd.Index([""])
-    spelt = labels(cells[donor])
-    problem = f"{name} has cells with no {donor}"
-    refuse(cells[[donor]], np.c_[spelt == ""], problem, "Fill it in, or remove them.")
+    spelt = labels(cells[column])
+    problem = f"{name} has cells with no {column}"
+    refuse(cells[[column]], np.c_[spelt == ""], problem, "Fill it in, or remove them.")
     codes, levels = pd.factorize(spelt, sort=True)
-    refuse_respellings(levels, f"Column {donor!r} of {name}")
+    refuse_respellings(levels, f"Column {column!r} of {name}")
     return codes, levels
 
 

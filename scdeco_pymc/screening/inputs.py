@@ -19,7 +19,7 @@ from scdeco_pymc.arguments import column_name
 from scdeco_pymc.data.dataset import Data, Dataset, common_cells, mean_offset, measured_sparse
 from scdeco_pymc.data.depth import AUTO, empty_cells
 from scdeco_pymc.marginals.families import FAMILIES
-from scdeco_pymc.screening.experiment import Experiment, checked_design, donor_codes
+from scdeco_pymc.screening.experiment import Experiment, checked_design, group_codes
 from scdeco_pymc.screening.hypotheses import Hypothesis, hypotheses, require_donors
 from scdeco_pymc.screening.margins.base import Features
 from scdeco_pymc.screening.pairs import Crossed, Pairs
@@ -114,7 +114,7 @@ class Inputs:
         for formula in formulas:
             checked_design(formula, self.cells, self._name)
         for column in grouping:
-            donor_codes(self.cells, column, self._name)
+            group_codes(self.cells, column, self._name)
 
         self.notes: list[str] = []
         self.left_out: dict[str, Any] = {
@@ -155,7 +155,7 @@ class Inputs:
         groups that stand in for donors.
         """
         by, found = self.options["by"], False
-        codes, levels = donor_codes(self.cells, by, self._name)
+        codes, levels = group_codes(self.cells, by, self._name)
         for code, level in enumerate(levels if by else [None]):
             try:
                 population = self._population(code, level, codes == code, joint, folds)

@@ -9,6 +9,8 @@ import pytest
 from scipy import stats
 
 from omics_pymc import InputError
+from omics_pymc.inference.layout import Layout
+from omics_pymc.inference.quadratic import CutLikelihood
 from omics_pymc.testing import BuilderContract, mock_fit
 from scdeco_pymc import CopulaModel, Priors, simulate
 
@@ -235,6 +237,23 @@ def test_donor_effects_widen_the_interval_and_have_rows_of_their_own():
     assert list(fit.group_effects()["level"]) == list(own.index)
     with pytest.raises(InputError, match="not fitted: 'new'"):
         fit.correlation({"donor": "new"})
+
+
+def test_the_guides_likelihood_is_the_models_even_for_centred_effects():
+    class Centred(CopulaModel):
+        def group_effects(self, predictor, term):
+            pm.modelcontext(None).add_coord(term.dim, term.levels)
+            return pm.Normal(predictor.effect_name(term), 0, 0.1, dims=term.dim)
+
+    shape = {"correlation": "~ time + (0 + time | donor)", "mean": "~ 1"}
+    data = simulate("GA", donors(100), **shape, group_sd=0.02, tau=(0, 0), random_seed=2)
+    builder = Centred(data, FEATURES, "GA", **shape)
+    model = builder.build()
+    layout = Layout.of(model, builder.start(model))
+    cut = CutLikelihood(model, layout, builder.effect_sizes(model))
+    point = layout.split(layout.start + np.random.default_rng(0).normal(0, 0.05, len(layout.start)))
+    vector = model.compile_fn(cut.cut, inputs=model.value_vars, mode="FAST_COMPILE")(point)
+    assert cut.value(vector) == pytest.approx(logp_at(model, **point)["y"].sum())
 
 
 def test_nuts_stands_in_where_a_quadratic_would_be_a_poor_guide():

@@ -26,7 +26,7 @@ from scdeco_pymc.screening.margins.base import (
     spread_error,
     stacked,
 )
-from scdeco_pymc.screening.margins.newton import Part, Regressions
+from scdeco_pymc.screening.margins.newton import LinearPredictor, Regressions
 
 _PRIORS = Priors()
 _STEP = 1e-3  # in the log mean, for a curvature
@@ -131,10 +131,12 @@ def _regressions(
     """The regressions of `y` (feature, cell) on a sample's covariates, with default priors."""
     levels, means = zip(*(marginal.level(row, offset) for row in y), strict=True)
 
-    def part(x: np.ndarray, centre: Any, sd: Any, shift: np.ndarray | None = None) -> Part:
+    def part(
+        x: np.ndarray, centre: Any, sd: Any, shift: np.ndarray | None = None
+    ) -> LinearPredictor:
         centres = np.zeros((len(y), x.shape[1]))
         centres[:, 0] = centre
-        return Part(x.astype(float), centres, sd, shift)
+        return LinearPredictor(x.astype(float), centres, sd, shift)
 
     alphas = np.log([marginal.typical_alpha(mean) for mean in means])
     parts = [

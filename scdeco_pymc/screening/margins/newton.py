@@ -13,7 +13,7 @@ _MOST_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class LinearPredictor:
     """One linear predictor. `centre` (regression, term) and `sd` give its coefficients' prior."""
 
     design: np.ndarray
@@ -32,12 +32,12 @@ class Regressions:
         From flat responses and predictors to each cell's log density, then its derivative by each
         predictor.
     responses : ndarray (regression, cell)
-    parts : sequence of Part
+    parts : sequence of LinearPredictor
     """
 
     derivatives: Callable[..., Any]
     responses: np.ndarray
-    parts: Sequence[Part]
+    parts: Sequence[LinearPredictor]
 
     @cached_property
     def _spans(self) -> list[slice]:
