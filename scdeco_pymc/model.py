@@ -80,6 +80,8 @@ class CopulaModel(ModelBuilder[CopulaFit]):
     ----------
     values, cells : DataFrame
         The two features, and the covariates that the model reads.
+    notes : list of str
+        What was left out.
     margins : pair of Margin
     correlation : Predictor
 
@@ -139,6 +141,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
             depths[k] = finder.column(depths[k], sources[k], self.features[k], self.marginals[k])
         self.cells = dataset.covariates([*columns, *filter(None, depths + offsets)], ids)
         empty, note = empty_cells(self.cells)
+        self.notes = [note] if note else []
         if note:
             warnings.warn(note, stacklevel=2)
             self.values, self.cells = self.values[~empty], self.cells[~empty]

@@ -22,7 +22,7 @@ def of_fit(fit: "CopulaFit", prob: float) -> tuple[str, str | None]:
     subject = f"The correlation of {' and '.join(builder.features)}{' expression' * expressed}"
 
     def interval(row: pd.Series) -> str:
-        return f"{100 * prob:g}% interval {row['lower']:.2f} to {row['upper']:.2f}"
+        return f"{100 * prob:g}% interval {row['lower']:.2g} to {row['upper']:.2g}"
 
     candidates = []
     for column in covariates(design, cells):
@@ -43,7 +43,7 @@ def of_fit(fit: "CopulaFit", prob: float) -> tuple[str, str | None]:
     kind = (
         "a rise" if change["lower"] > 0 else "a fall" if change["upper"] < 0 else "no clear change"
     )
-    size = f"{change['estimate']:+.2f}, {interval(change)}"
+    size = f"{change['estimate']:+.2g}, {interval(change)}"
     return f"{subject} is {at[0]} and {at[1]}: {kind} ({size}).", column
 
 

@@ -80,7 +80,10 @@ def of_fit(fit: "CopulaFit", tables: Mapping[str, pd.DataFrame], prob: float) ->
     heading = f"Correlation of {' and '.join(fit.builder.features)}"
     facts = fit.builder.describe() | sampling_facts(fit)
     verdict = fit.verdict + findings.of_poor_mixing(fit)
-    return Report(heading, verdict, fit.converged, facts, (), sections, finding, picture)
+    if not design.groups:
+        finding += " The cells were taken to be independent, as if from one donor."
+    notes = fit.builder.notes
+    return Report(heading, verdict, fit.converged, facts, notes, sections, finding, picture)
 
 
 def of_screen(

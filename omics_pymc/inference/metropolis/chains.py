@@ -79,7 +79,7 @@ class MetropolisChains(Chains):
         scheme = Scheme.prepare(factors, layout.slots, layout.start, placed)
         self.tune = settings.tune or tune or scheme.tune
         terms = sum(len(factor.terms(scheme.start)) for factor in factors)
-        if scheme.moves[0].accurate and terms > _MANY_TERMS:
+        if scheme.moves[0].accurate and terms > _MANY_TERMS / 5:
             self.first_round = 250  # its draws are costly, and nearly independent
         # Threads gain only if they spend their time in the density, which frees the interpreter.
         cores = settings.cores if can_fork() or terms > _MANY_TERMS / 10 else 1
