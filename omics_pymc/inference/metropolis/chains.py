@@ -18,7 +18,7 @@ from omics_pymc.inference.target import Factor
 from omics_pymc.inference.workers import Worker, can_fork, start_worker
 
 _TURN = 0.25  # seconds for which a group of chains runs at a time
-_MOST_KEPT = 1500  # draws in a chain; beyond that every other one goes
+_MOST_KEPT = 1400  # draws in a chain; beyond that every other one goes
 _MANY_TERMS = 20_000
 _STATS = ("lp", "acceptance_rate")  # stored after the position
 
