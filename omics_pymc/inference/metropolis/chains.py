@@ -93,6 +93,7 @@ class MetropolisChains(Chains):
         self._capacity = settings.draws or _MOST_KEPT
         self._rows: list[list[np.ndarray]] = [[] for _ in generators]
         self._dropped = np.empty((settings.chains, 0, 0))  # by the last retuning
+        self._dropped_thin = 1
         self._sweeps = [0] * settings.chains
         self.seconds = time.process_time() - began
 
@@ -108,7 +109,7 @@ class MetropolisChains(Chains):
     def collect(self, steps: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         table = self._table()
         if 2 * table.shape[1] < self._dropped.shape[1]:  # cut short before they were replaced
-            table = self._dropped
+            table, self.thin = self._dropped, self._dropped_thin
         else:
             self._dropped = table[:, :0].copy()
         if not table.shape[1]:
@@ -117,7 +118,7 @@ class MetropolisChains(Chains):
         return table[..., : -len(_STATS)], dict(zip(_STATS, stats, strict=True))
 
     def retune(self, steps: int) -> None:
-        self._dropped = self._table()
+        self._dropped, self._dropped_thin = self._table(), self.thin
         self.tune += 2 * steps
         self._rows = [[] for _ in self._rows]
 
