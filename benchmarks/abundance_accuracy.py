@@ -1,6 +1,6 @@
 """Accuracy of the abundance model on real data, with default settings unless marked.
 
-Usage: python benchmarks/abundance_accuracy.py [held_out | untuned | with_totals | invariance | ...]
+Usage: python benchmarks/abundance_accuracy.py [held_out | untuned | short | with_totals | ...]
 """
 
 import sys
@@ -19,6 +19,9 @@ SHORT = DEFAULT | {"chains": 2, "tune": 500, "draws": 1000}
 def show(label, table):
     verdict = "NOT all converged" if "warning" in table else "all converged"
     print(f"{label} ({verdict})\n{table.summary().round(2).to_string(index=False)}", flush=True)
+    unread = table[table["detected"] & (table["reads"] == 0)]
+    below = (unread["observed"] <= unread["upper"]).mean()
+    print(f"{below:.0%} of {len(unread)} detected values with no reads lie below the upper bound")
 
 
 def held_out():
@@ -32,6 +35,13 @@ def untuned():
     """Other samples of that study, which had no part in any choice."""
     model = ParamedicModel(**abundance_data.vaginal(first=15))
     show("other vaginal samples", model.leave_one_assay_out(**DEFAULT))
+
+
+def short():
+    """Both subsets, by one short chain for each assay."""
+    for first in (0, 15):
+        model = ParamedicModel(**abundance_data.vaginal(first=first))
+        show(f"from sample {first + 1}", model.leave_one_assay_out(**SHORT | {"chains": 1}))
 
 
 def with_totals():

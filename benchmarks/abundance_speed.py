@@ -65,7 +65,8 @@ def published():
 
 def example():
     tables = abundance_data.example()
-    timed("433 taxa, Poisson", tables, qpcr_model="poisson")
+    timed("433 taxa, Poisson, no absence", tables, qpcr_model="poisson", presence=False)
+    timed("433 taxa, robust, no absence", tables, presence=False)
     timed("433 taxa, robust", tables)
 
 
