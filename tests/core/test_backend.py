@@ -18,9 +18,11 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile import optdb
+from pytensor.graph import ancestors
 
 import omics_pymc
 from omics_pymc.backend import graphs, linking, lookups, nuts, ops, terms, threads
+from omics_pymc.backend.columns import columns
 
 ROOT = Path(omics_pymc.__file__).parent
 GUARDED = ("pytensor", "numba", "llvmlite", "nutpie", "formulae")
@@ -141,3 +143,17 @@ def test_formulae_parses_without_evaluating_and_codes_new_rows():
     (coded,) = factor.coded
     assert (coded.part.column, coded.labels, coded.sums_to_zero) == ("g", ["a", "c"], False)
     assert factor.evaluate(frame[2:]).tolist() == [[0, 1]]
+
+
+def test_columns_are_selected_before_the_whole_matrix_is_computed():
+    left, right, groups = pt.dmatrix(), pt.dmatrix(), pt.dmatrix()
+    index = np.array([0, 1, 1, 0, 1])
+    product, gathered = left @ right, groups[:, index]
+    whole = pt.exp(product) + gathered
+    chosen = columns(whole, pt.as_tensor([3, 1]))
+    assert not {product, gathered} & set(ancestors([chosen])), "PyTensor builds these otherwise now"
+    rng = np.random.default_rng(0)
+    values = {left: rng.random((2, 3)), right: rng.random((3, 5)), groups: rng.random((2, 2))}
+    np.testing.assert_allclose(
+        chosen.eval(values, mode="FAST_COMPILE"), whole.eval(values, mode="FAST_COMPILE")[:, [3, 1]]
+    )
