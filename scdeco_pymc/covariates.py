@@ -33,11 +33,6 @@ def covariate_table(given: Covariates, design: Design, name: str) -> pd.DataFram
     return table[[column for column in design.columns if column in table]]
 
 
-def covariates(design: Design, cells: pd.DataFrame) -> pd.DataFrame:
-    """The cells' columns that a design reads, without the grouping columns."""
-    return cells[list(design.transform(cells[:1], groups=False).columns)]
-
-
 def levels(design: Design, cells: pd.DataFrame, column: str) -> list[object] | None:
     """The values of a covariate that is a factor or has only two. A number has None."""
     values = cells[column].drop_duplicates()
@@ -52,7 +47,7 @@ def grid(
     design: Design, cells: pd.DataFrame, covariate: str, at: Mapping[str, object] | None = None
 ) -> pd.DataFrame:
     """Span one covariate's range, with the others at `at`, or their median or commonest level."""
-    cells = covariates(design, cells)
+    cells = design.covariates(cells)
     if covariate not in cells or not set(at or ()) <= set(design.columns):
         raise InputError(
             f"rho does not depend on {listing({covariate, *(at or ())} - set(cells))}. "
@@ -68,7 +63,7 @@ def grid(
 
 def settings(design: Design, cells: pd.DataFrame) -> pd.DataFrame:
     """Every combination of the factors' levels, along a grid of each number."""
-    cells = covariates(design, cells)
+    cells = design.covariates(cells)
     numbers = sum(levels(design, cells, column) is None for column in cells)
     points = {1: 25, 2: 9}.get(numbers, 3)
     spans = [_span(design, cells, column, points) for column in cells]

@@ -151,6 +151,11 @@ class Design:
             _groupings=groupings,
         )
 
+    def covariates(self, table: pd.DataFrame, source: str | None = None) -> pd.DataFrame:
+        """The columns of `table` that the common terms read, or one of `term_sources` does."""
+        terms = (term for term in self._common.terms if source in (None, term.source))
+        return table[list(dict.fromkeys(c for term in terms for c in columns_of(term)))]
+
     def transform(
         self, new_table: pd.DataFrame, groups: bool = True, name: str = "the new data"
     ) -> Self:

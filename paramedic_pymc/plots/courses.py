@@ -92,7 +92,7 @@ def expected(
 
 
 def _grid(study: "Study", covariate: str | None, by: str | None) -> pd.DataFrame:
-    along = covariate or _most_varied(settings.covariates(study), by)
+    along = covariate or _most_varied(study.design.covariates(study.covariates), by)
     grid = settings.grid(study, [along] if by is None else [along, by])
     if by is not None and settings.is_number(study, by):
         raise InputError(

@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.formulas.parsing import parse
 from omics_pymc.io.tables import require_columns
 from paramedic_pymc.data.study import Study
-from paramedic_pymc.results.settings import covariates as formula_covariates
 
 type Contrast = tuple[Mapping[str, object], Mapping[str, object]]
 
@@ -71,7 +69,7 @@ def of_contrast(study: Study, contrast: Contrast) -> Comparison:
 
 def setting(study: Study, values: Mapping[str, object], name: str) -> np.ndarray:
     """The study's design if every sample had these values."""
-    used = formula_covariates(study)
+    used = study.design.covariates(study.covariates)
     require_columns(used, values, "the formula")
     return study.design.transform(used.assign(**values), groups=False, name=name).matrix
 
@@ -94,8 +92,7 @@ def _of_columns(study: Study, columns: np.ndarray) -> Comparison:
     """Every level of a factor, or evenly spaced points along a curve."""
     design = study.design
     source = design.term_sources[columns[0]]
-    term = next(term for term in parse(design.formula)[0] if term.source == source)
-    covariates = study.covariates.reset_index(drop=True)[list(dict.fromkeys(term.columns))]
+    covariates = design.covariates(study.covariates, source).reset_index(drop=True)
     values = pd.DataFrame(design.matrix[:, columns])
     rows = covariates.loc[values.drop_duplicates().index].sort_values(list(covariates)).index
     if len(rows) > (count := max(_POINTS_ON_A_CURVE, len(columns) + 1)):

@@ -14,11 +14,6 @@ from paramedic_pymc.data.study import Study
 _POINTS = 25
 
 
-def covariates(study: Study) -> pd.DataFrame:
-    """The samples' columns that the formula reads, without those that only name groups."""
-    return study.covariates[list(study.design.transform(study.covariates, groups=False).columns)]
-
-
 def is_number(study: Study, column: str) -> bool:
     """Whether a covariate has values between those that were seen."""
     values = study.covariates[column]
@@ -27,7 +22,8 @@ def is_number(study: Study, column: str) -> bool:
 
 def read_settings(study: Study, new_samples: Table) -> pd.DataFrame:
     """The columns of a user's table that the formula reads."""
-    given, known = open_table(new_samples, "new_samples", None), covariates(study).columns
+    given = open_table(new_samples, "new_samples", None)
+    known = study.design.covariates(study.covariates).columns
     if not (settings := given.filter(known).reset_index(drop=True)).size:
         raise InputError(
             f"new_samples has {len(given)} rows, and the columns {listing(given.columns)}. Give "
@@ -38,7 +34,7 @@ def read_settings(study: Study, new_samples: Table) -> pd.DataFrame:
 
 def grid(study: Study, columns: Sequence[str]) -> pd.DataFrame:
     """Every combination of some covariates: each level of a factor, and a number's whole range."""
-    known = covariates(study)
+    known = study.design.covariates(study.covariates)
     require_columns(known, columns, "the formula")
     spans = {
         column: np.linspace(known[column].min(), known[column].max(), _POINTS)

@@ -19,7 +19,7 @@ from omics_pymc.presentation.plotting import (
     plain,
     title,
 )
-from scdeco_pymc.covariates import covariates, grid, levels
+from scdeco_pymc.covariates import grid, levels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,7 +57,7 @@ def correlation(
     Axes
     """
     ax, design = axes(ax), fit.builder.correlation.design
-    cells = covariates(design, fit.builder.cells)
+    cells = design.covariates(fit.builder.cells)
     covariate = covariate or next(iter(cells), None)
     series = [None] if by is None else list(grid(design, cells, by)[by])
     if len(series) > len(STYLES):

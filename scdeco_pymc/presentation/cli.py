@@ -180,10 +180,10 @@ def _span(result: "CopulaFit") -> "pd.DataFrame | None":
     """Choose where to report rho: at every distinct row of covariates, or if many, along each."""
     import pandas as pd
 
-    from scdeco_pymc.covariates import covariates, grid
+    from scdeco_pymc.covariates import grid
 
     design = result.builder.correlation.design
-    cells = covariates(design, result.builder.cells)
+    cells = design.covariates(result.builder.cells)
     if cells.empty or len(cells.drop_duplicates()) <= 200:
         return None
     return pd.concat([grid(design, cells, column) for column in cells], ignore_index=True)

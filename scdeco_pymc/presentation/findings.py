@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from omics_pymc.inference.diagnostics import MAX_R_HAT, MIN_ESS
-from scdeco_pymc.covariates import covariates, grid, levels
+from scdeco_pymc.covariates import grid, levels
 from scdeco_pymc.marginals.expression import PoissonMixture
 from scdeco_pymc.plots.fits import short
 from scdeco_pymc.screening.hits import level_column, row_names
@@ -25,7 +25,7 @@ def of_fit(fit: "CopulaFit", prob: float) -> tuple[str, str | None]:
         return f"{100 * prob:g}% interval {row['lower']:.2g} to {row['upper']:.2g}"
 
     candidates = []
-    for column in covariates(design, cells):
+    for column in design.covariates(cells):
         rows = grid(design, cells, column)
         if not levels(design, cells, column):
             rows = rows[:2].assign(**{column: cells[column].quantile([0.1, 0.9]).to_numpy()})

@@ -18,7 +18,7 @@ from omics_pymc.presentation.report import (
     sampling_facts,
 )
 from scdeco_pymc import plots
-from scdeco_pymc.covariates import covariates, levels
+from scdeco_pymc.covariates import levels
 from scdeco_pymc.plots.fits import STYLES
 from scdeco_pymc.plots.screens import MOST_CHANGES
 from scdeco_pymc.presentation import findings
@@ -38,7 +38,7 @@ def of_fit(fit: "CopulaFit", tables: Mapping[str, pd.DataFrame], prob: float) ->
     """Report a fit, from the tables that were computed from it."""
     design, cells = fit.builder.correlation.design, fit.builder.cells
     finding, leading = findings.of_fit(fit, prob)
-    columns = sorted(covariates(design, cells), key=lambda column: column != leading)
+    columns = sorted(design.covariates(cells), key=lambda column: column != leading)
     factors = [c for c in columns if 0 < len(levels(design, cells, c) or ()) <= len(STYLES)]
     picture, *curves = [
         Plot(
