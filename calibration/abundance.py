@@ -97,10 +97,14 @@ def published(qpcr_model: Any, rng: np.random.Generator, batches: bool = False) 
     return model, truth | {"xi": np.exp(log_e[:N_TAXA]), "e": np.exp(by_batch.T[:N_TAXA])}
 
 
-def _effects(scales: list[float], rng: np.random.Generator) -> tuple[float, np.ndarray]:
+def _effects(
+    shared: list[float], scales: list[float], rng: np.random.Generator
+) -> tuple[float, np.ndarray]:
     """The effect that taxa share, and each one's own."""
-    own = rng.normal(0, rng.choice(scales, N_TAXA, p=rng.dirichlet([10, 1, 1])))
-    return rng.normal(0, rng.choice([0.04, 1.5])), own
+    weights, (none, moderate, large) = rng.dirichlet([10, 2.5, 1]), scales
+    none += (moderate - none) * (1 - weights[0]) ** 3
+    own = rng.normal(0, rng.choice([none, moderate, large], N_TAXA, p=weights))
+    return rng.normal(0, rng.choice(shared, p=[0.4, 0.3, 0.3])), own
 
 
 def _by_subject(centre: float, sd: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -122,7 +126,7 @@ def default(rng: np.random.Generator, absence: bool = False, totals: bool = Fals
     spread = rng.lognormal(rng.normal(-0.2, 0.3), DEFAULT.sigma_Sigma / 2, N_TAXA)
     scatter = rng.lognormal(rng.normal(-1, 1.5), 0.7, N_TAXA) * (not totals)
     sd, tau = np.array([spread, scatter]) * spread / np.hypot(spread, scatter)
-    shared, own = _effects([0.1, 0.8, 2.5], rng)
+    shared, own = _effects([0.04, 0.3, 1.5], [0.1, 0.8, 2.5], rng)
     sigma_beta = DEFAULT.sigma_beta * np.where(unassayed * absence, rng.beta(2, 1), 1)
     apparent = rng.normal(rng.normal(CENTRES, 0.7)[unassayed], sigma_beta)
     intercept = apparent - unassayed * (log_e - log_e[0])
@@ -132,7 +136,8 @@ def default(rng: np.random.Generator, absence: bool = False, totals: bool = Fals
     mean, level = design @ [intercept, own], shared * design[:, 1]
     log_odds = np.full(mean.shape, np.inf)
     if absence:
-        (common, each), gamma = _effects([0.2, 1.2, 4], rng), rng.normal(0, 3, N_TAXA)
+        common, each = _effects([0.15, 0.5, 1.5], [0.2, 1.2, 4], rng)
+        gamma = rng.normal(0, 3, N_TAXA)
         truth |= {"gamma_0": gamma - (common + each) / 2, "gamma_1": (common + each)[:, None]}
         truth["sigma_richness"] = np.sqrt(rng.gamma(3) / 4)
         richness = rng.normal(0, truth["sigma_richness"], (N_SAMPLES, 1))
@@ -158,7 +163,8 @@ def default(rng: np.random.Generator, absence: bool = False, totals: bool = Fals
     chance = (
         rng.normal() * np.sqrt(np.mean(crowded**2)) * design[:, 1] / np.linalg.norm(design[:, 1])
     )
-    log_mu += rng.normal(level + crowded + chance, sigma_level)[:, None]
+    level += crowded + chance + sigma_level * rng.standard_t(4, N_SAMPLES) / np.sqrt(2)
+    log_mu += level[:, None]
     truth |= {"Sigma": sd**2, "sigma_level": sigma_level, "crowding": crowding[0]}
 
     options: dict[str, Any] = {"priors": DEFAULT, "presence": absence, "amounts": "linear"}

@@ -1,9 +1,6 @@
 """Priors of the abundance model: ours, and the published ones."""
 
 import math
-
-# Effects are per level of a factor, or per two standard deviations of a number. A taxon's own
-# effect has one of these standard deviations: as good as none, moderate, or large.
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import ClassVar
@@ -14,17 +11,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
 from omics_pymc.errors import InputError, listing
-from omics_pymc.inference.transforms import Asinh
+from paramedic_pymc import effect_sizes
 from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.moves import Role, coordinate, declare
-
-# Effects are per level of a factor, or per two standard deviations of a number. A taxon's own
-# effect has one of these standard deviations: as good as none, moderate, or large.
-ABUNDANCE_SCALES = (0.1, 0.8, 2.5)
-PRESENCE_SCALES = (0.2, 1.2, 4.0)
-SCALE_WEIGHTS = (10.0, 1.0, 1.0)  # of the Dirichlet prior on the share of taxa at each
-LEAST_TRUST = 0.05  # the part of those shares that a taxon gets however seldom it is seen
-SHARED_SCALES = (0.04, 1.5)  # of an effect on all taxa, which is as likely absent as not
 
 
 @dataclass(frozen=True)
@@ -127,7 +116,7 @@ class Priors:
             What all taxa have in common.
         own : taxon by term
         """
-        return _sparse_slopes("effect", ABUNDANCE_SCALES, Role.EFFECT_SIZES)
+        return effect_sizes.ABUNDANCE.slopes()
 
     def presence_slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
         """Make the effects of the formula's terms on the log odds that a taxon is present.
@@ -142,7 +131,7 @@ class Priors:
         shared : vector over terms
         own : taxon by term
         """
-        return _sparse_slopes("presence_effect", PRESENCE_SCALES, Role.PRESENCE_SIZES)
+        return effect_sizes.PRESENCE.slopes()
 
 
 @dataclass(frozen=True)
@@ -167,32 +156,6 @@ class PublishedPriors(Priors):
 
     def presence_slopes(self, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:
         return _normal_slopes("presence_effect", scale)
-
-
-def _sparse_slopes(
-    name: str, scales: tuple[float, ...], role: Role
-) -> tuple[TensorVariable, TensorVariable]:
-    """Fixed scales with learned weights, as in ashr, so that the posterior has one mode."""
-    model = pm.modelcontext(None)
-    model.add_coord("size", ["none", "moderate", "large"])
-    weights = pm.Dirichlet(f"{name}_sizes", np.array(SCALE_WEIGHTS), dims=("term", "size"))
-    # A taxon that is seldom seen cannot refute a belief that it changed, so it is given less: it
-    # is likely to have changed only if most taxa have.
-    seldom = np.isin(model.coords["taxon"], model.coords.get("seldom_seen", ())).astype(int)
-    changed = declare(weights, role)[:, 1:]
-    changed *= LEAST_TRUST + (1 - LEAST_TRUST) * changed.sum(axis=1, keepdims=True)
-    wary = pt.concatenate([1 - changed.sum(axis=1, keepdims=True), changed], axis=1)
-    weights = pt.stack([weights, wary])[seldom]
-    shared = _scale_mixture(f"shared_{name}", np.array([0.5, 0.5]), SHARED_SCALES, "term")
-    return shared, _scale_mixture(f"own_{name}", weights, scales, "taxon", "term")
-
-
-def _scale_mixture(
-    name: str, weights: TensorLike, scales: tuple[float, ...], *dims: str
-) -> TensorVariable:
-    transform = Asinh(scales[0])
-    mixture = pm.NormalMixture(name, weights, 0.0, scales, dims=dims, default_transform=transform)
-    return coordinate(mixture)
 
 
 def _normal_slopes(name: str, scale: np.ndarray) -> tuple[TensorVariable, TensorVariable]:

@@ -80,6 +80,11 @@ class Arrangement:
         return self.n_anchors + self.n_dominant if self.has_totals else 0
 
     @property
+    def calibrates_totals(self) -> bool:
+        """Whether there are totals beside another anchor, which then sets the scale."""
+        return self.has_totals and self.n_anchors > 0
+
+    @property
     def assayed(self) -> slice:
         """The rows of ``taxa`` that have an assay."""
         return slice(self.n_assayed)
@@ -105,7 +110,7 @@ class Arrangement:
         return np.array([self.log_total - 3, self.log_one_read])
 
     @classmethod
-    def of(cls, study: Study, rare: pd.Index) -> Self:
+    def of(cls, study: Study, rare: pd.Index, evenness: Evenness | None = None) -> Self:
         """Arrange a study's taxa for fitting, leaving out the ``rare`` ones."""
         reads, assayed = study.sample_reads, study.qpcr.columns
         others = study.taxa.drop(assayed).drop(rare)
@@ -133,7 +138,7 @@ class Arrangement:
             reference=int(information.argmax()) if len(information) else None,
             log_total=log_total,
             log_one_read=log_total - np.log(depth[depth > 0].median()),
-            evenness=Evenness.fit(reads[taxa], study.scaled_design),
+            evenness=evenness or Evenness.fit(reads[taxa], study.scaled_design),
             group_levels=tuple(term.levels for term in groups),
             group_scales=tuple(
                 np.sqrt(np.sum(term.values**2) / max(np.count_nonzero(term.values), 1)) or 1.0
@@ -164,15 +169,14 @@ class Arrangement:
         """Arrange all of a fitted study's taxa, as its ``constants`` say."""
         modelled = pd.Index(constants["modelled"].to_numpy(), dtype=study.taxa.dtype, name="taxon")
         rare = study.taxa.drop(modelled)
-        fresh = cls.of(study, rare)
         parts = (constants[f"evenness_{name}"].to_numpy() for name in ("mean", "sd", "trend"))
+        fresh = cls.of(study, rare, Evenness(modelled, *parts))
         return replace(
             fresh,
             taxa=modelled.append(rare),
             n_dominant=int(constants["n_dominant"]) if fresh.n_anchors else len(modelled),
             log_total=float(constants["log_typical_total"]),
             log_one_read=float(constants["log_one_read"]),
-            evenness=Evenness(modelled, *parts),
         )
 
     def coords(self, study: Study) -> dict[str, list[str]]:

@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.data.arrangement import Arrangement, seen
 from paramedic_pymc.data.study import Study
 
 #: The log rate of a sample with no reads, at which its cells say nothing.
@@ -62,3 +63,34 @@ class Rough:
         log_mu[qpcr.columns] = measured.fillna(log_mu[qpcr.columns])
         log_mu[~sequenced] = np.nan
         return cls(efficiency.to_numpy(), origin, log_rate, log_mu)
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """What the cells roughly say about each taxon's mean and spread.
+
+    Attributes
+    ----------
+    seen : DataFrame
+        Sample by taxon: whether it was read or detected.
+    log_mu : DataFrame
+        The rough values. If a taxon may be absent, they are missing where it was not seen.
+    slope : ndarray
+        How each taxon's mean moves with its spread, if its zeros are the tail of a lognormal.
+    may_be_absent : bool
+    """
+
+    seen: pd.DataFrame
+    log_mu: pd.DataFrame
+    slope: np.ndarray
+    may_be_absent: bool
+
+    @classmethod
+    def of(cls, study: Study, arrangement: Arrangement, rough: Rough, may_be_absent: bool) -> Self:
+        """Gather them."""
+        found = seen(study)[arrangement.taxa]
+        if may_be_absent:
+            return cls(found, rough.log_mu.where(found), np.zeros(found.shape[1]), True)
+        prevalence = ((found.sum() + 0.5) / (len(found) + 1)).to_numpy()
+        slope = np.where(found.any(), np.minimum(special.ndtri(prevalence), 0.0), 0.0)
+        return cls(found, rough.log_mu, slope, False)

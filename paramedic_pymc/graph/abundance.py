@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy import special
 
 from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.data.rough import Sightings
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.effects import Effects, Response, sampled_effects, stored_effects
 from paramedic_pymc.graph.efficiencies import Efficiencies
+from paramedic_pymc.graph.levels import learns_levels
 from paramedic_pymc.graph.variables import stored
 from paramedic_pymc.moves import Role, coordinate, join
 from paramedic_pymc.priors import Priors
@@ -48,31 +48,21 @@ class Abundance:
     effects: Effects
 
 
-def censoring_slope(seen: pd.DataFrame) -> np.ndarray:
-    """How each taxon's mean moves with its spread, if its zeros are the tail of a lognormal."""
-    prevalence = ((seen.sum() + 0.5) / (len(seen) + 1)).to_numpy()
-    return np.where(seen.any(), np.minimum(special.ndtri(prevalence), 0.0), 0.0)
-
-
 def sampled_abundance(
     study: Study,
     arrangement: Arrangement,
     priors: Priors,
     efficiencies: Efficiencies,
     spread: TensorVariable,
-    seen: pd.DataFrame,
-    log_mu: pd.DataFrame,
-    slope: np.ndarray,
-    may_be_absent: bool,
+    sightings: Sightings,
     scale_sd: float | None,
 ) -> Abundance:
-    """Add ``beta_0`` and the effects, starting from rough values of ``log_mu``.
+    """Add ``beta_0`` and the effects.
 
-    What is sampled is the apparent mean where the taxon is ``seen``, less what its spread
-    dictates by the censoring ``slope``.
+    What is sampled is the apparent mean where the taxon is seen, less what its spread dictates.
     """
-    information, bias = seen.to_numpy().T / 1.5, efficiencies.bias
-    has_levels = priors.hierarchical and arrangement.has_scale
+    information, slope, bias = sightings.seen.to_numpy().T / 1.5, sightings.slope, efficiencies.bias
+    has_levels = learns_levels(priors, arrangement)
     # Without levels, it is the rates that make up for a change in all taxa.
     response = ABUNDANCE if has_levels or not arrangement.has_scale else _WITHOUT_LEVELS
 
@@ -88,12 +78,12 @@ def sampled_abundance(
     offset = (slope * pt.sqrt(1 + spread**2) if slope.any() else 0.0) - effects.at_pivots
     centre = priors.intercept_centre(arrangement, above_beta_0)
     sd = priors.sigma_beta
-    if may_be_absent and priors.hierarchical:
+    if sightings.may_be_absent and priors.hierarchical:
         # How scarce a present taxon can be decides whether a rare one's zeros are absences.
         share = coordinate(pm.Beta("sigma_beta_share", 2.0, 1.0))
         sd = pt.where(arrangement.is_unassayed, pm.Deterministic("sigma_beta", sd * share), sd)
     sampled = pm.Normal("abundance", centre - offset, sd, dims="taxon")
-    start = log_mu.mean().fillna(arrangement.log_one_read)
+    start = sightings.log_mu.mean().fillna(arrangement.log_one_read)
     join(coordinate(sampled, Role.INTERCEPT, start), along="taxon")
     pm.Deterministic("beta_0", sampled + offset - above_beta_0, dims="taxon")
     return Abundance(sampled + offset - unknown, sampled + offset, effects)
@@ -103,8 +93,7 @@ def stored_abundance(
     study: Study, arrangement: Arrangement, priors: Priors, efficiencies: Efficiencies
 ) -> Abundance:
     """The means of a fitted model."""
-    has_levels = priors.hierarchical and arrangement.has_scale
-    effects = stored_effects(ABUNDANCE, study, arrangement, has_levels)
+    effects = stored_effects(ABUNDANCE, study, arrangement, learns_levels(priors, arrangement))
     intercept = stored("beta_0", "taxon") + effects.at_mean_covariates
     return Abundance(intercept, intercept + _unknown_efficiency(arrangement, efficiencies), effects)
 

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import pandas as pd
 from pytensor.tensor import TensorVariable
 
-from paramedic_pymc.data.arrangement import Arrangement, seen
-from paramedic_pymc.data.rough import Rough
+from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.data.rough import Rough, Sightings
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph import abundance, efficiencies, levels, presence, spreads, totals
 from paramedic_pymc.graph.mocks import observe_mocks
@@ -70,36 +69,26 @@ def sampled_community(
     if model.efficiency:
         sd = model.efficiency_sd()
         found = efficiencies.sampled_efficiencies(study, arrangement, rough, sd, priors.sigma_xi)
-        if collapsed and arrangement.has_totals and not arrangement.n_anchors:
-            found = efficiencies.with_bias(study, arrangement, found)
     in_mocks = None if study.mocks is None else observe_mocks(study.mocks, arrangement, found)
 
-    detected = seen(study)[arrangement.taxa]
-    log_mu, slope = rough.log_mu, abundance.censoring_slope(detected)
-    if model.presence:
-        log_mu, slope = log_mu.where(detected), np.zeros_like(slope)
-    spread = model.spread()
-    spreads.start_spread(log_mu, slope)
+    sightings, spread = Sightings.of(study, arrangement, rough, model.presence), model.spread()
+    spreads.start_spread(sightings)
+    by_cell = spreads.sampled_spreads(arrangement, spread, model.qpcr_model.scatters, in_mocks)
+    if collapsed and arrangement.has_totals and not arrangement.n_anchors:
+        found = efficiencies.with_bias(study, arrangement, found, by_cell.scatter)
     means = abundance.sampled_abundance(
-        study,
-        arrangement,
-        priors,
-        found,
-        spread,
-        detected,
-        log_mu,
-        slope,
-        model.presence,
-        model.scale_sd,
+        study, arrangement, priors, found, spread, sightings, model.scale_sd
     )
     return Community(
         means,
         model.predictor(means.effects.own, study.covariates),
-        presence.sampled_presence(study, arrangement, priors, detected) if model.presence else None,
+        presence.sampled_presence(study, arrangement, priors, sightings.seen)
+        if model.presence
+        else None,
         levels.sampled_level_prior(study, arrangement, means.effects, found.bias, model.presence)
-        if priors.hierarchical and arrangement.has_scale
+        if levels.learns_levels(priors, arrangement)
         else levels.fixed_levels(study, means.effects),
-        spreads.sampled_spreads(arrangement, spread, model.qpcr_model.scatters, in_mocks),
+        by_cell,
         found,
         totals.sampled_efficiencies_in_total(arrangement, found),
         model.qpcr_model.parameters(arrangement, priors),
@@ -117,7 +106,7 @@ def stored_community(model: Specification, study: Study, arrangement: Arrangemen
         model.predictor(means.effects.own, study.covariates),
         presence.stored_presence(study, arrangement, priors) if model.presence else None,
         levels.stored_level_prior(study, arrangement, means.effects, model.presence)
-        if priors.hierarchical and arrangement.has_scale
+        if levels.learns_levels(priors, arrangement)
         else levels.fixed_levels(study, means.effects),
         spreads.stored_spreads(arrangement, model.qpcr_model.scatters),
         found,

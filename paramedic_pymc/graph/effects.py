@@ -158,7 +158,7 @@ def _move_slopes(
     own: TensorVariable,
 ) -> None:
     columns, sources = study.scaled_design[:, 1:], np.array(study.design.term_sources[1:])
-    terms, seldom = np.eye(len(sources)), 1 + len(sources) // 4
+    terms = np.eye(len(sources))
     block(*behind(shared, "term"), repeat=2)
     # The sizes of effects are the slowest to mix, as they and the effects hold each other. A taxon
     # that has vanished may be absent or scarce, so its two effects can change places.
@@ -183,12 +183,12 @@ def _move_slopes(
                 slide({own: term, response.intercept: origin @ term}, **each)
 
     # What all taxa share is traded against what each has of its own.
-    for term in terms:
+    factors = [sources == source for source in dict.fromkeys(sources)]
+    for term in [*terms, *(1.0 * siblings for siblings in factors if siblings.sum() > 1)]:
         rates = {own: term, response.intercept: pivots @ term, response.level: -columns @ term}
-        every = seldom * (2 if response.saturates and len(terms) > 1 else 5)
-        slide(rates | {shared: -term}, spare_spike=True, every=every)
-        slide(rates | {shared: -term}, every=2 * seldom)
-        slide(rates, every=2 * seldom)
+        slide(rates | {shared: -term}, spare_spike=True, every=4)
+        slide(rates | {shared: -term}, every=2 + len(terms) // 5)
+        slide(rates, every=3 + len(terms) // 5)
 
 
 @dataclass(frozen=True)

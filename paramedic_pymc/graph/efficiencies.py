@@ -41,6 +41,11 @@ class Efficiencies:
     bias: TensorVariable | None = None
 
     @property
+    def major(self) -> TensorVariable:
+        """The taxa whose own efficiency is measured."""
+        return pt.concatenate([self.anchors, self.dominant])
+
+    @property
     def relative(self) -> TensorVariable:
         """All sequenced taxa."""
         return pt.concatenate([self.anchors, self.dominant, self.minor])
@@ -109,7 +114,7 @@ def sampled_efficiencies(
     slide({others: 1, **rest, **same_reads, Role.INTERCEPT: arrangement.is_unassayed}, every=2)
     # The anchors together become less efficient than the rest, and neither totals nor mocks notice.
     slide(
-        {Role.CALIBRATION: 1, **rest} if arrangement.has_totals and best is not None else rest,
+        {Role.CALIBRATION: 1, **rest} if arrangement.calibrates_totals else rest,
         repeat=2,
     )
 
@@ -134,10 +139,19 @@ def sampled_efficiencies(
     return found
 
 
-def with_bias(study: Study, arrangement: Arrangement, efficiencies: Efficiencies) -> Efficiencies:
+def with_bias(
+    study: Study,
+    arrangement: Arrangement,
+    efficiencies: Efficiencies,
+    scatter: TensorVariable | None,
+) -> Efficiencies:
     """Leave the efficiencies out of the likelihood of totals, and say what they would change."""
     count = len(arrangement.sequenced)
     bias = efficiencies.log_mean_inverse(study, arrangement, efficiencies.relative, count)
+    if scatter is not None:  # it raises the log of a sum of many taxa, but not that of one
+        reads = counted_reads(study, arrangement)
+        shares = (reads / np.maximum(reads.sum(axis=0), 1))[:count]
+        bias -= scatter**2 @ (shares * (1 - shares)) / 2
     return replace(efficiencies, bias=bias)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.rough import NOT_SEQUENCED, Rough
@@ -18,6 +18,7 @@ from paramedic_pymc.graph.effects import Effects
 from paramedic_pymc.graph.efficiencies import Efficiencies
 from paramedic_pymc.graph.variables import has_dim, report, standard_normal, stored
 from paramedic_pymc.moves import Role, block, coordinate, join, slide
+from paramedic_pymc.priors import Priors
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class LevelPrior:
     mean: TensorVariable
     sd: TensorVariable | None = None
 
+    def variable(self, name: str, offset: TensorLike = 0.0) -> TensorVariable:
+        """Add the levels, plus an offset."""
+        # Under a normal prior, a sample of very low load would be put down to failed measurements.
+        precision = 2 / pt.sqr(self.sd)
+        return pm.StudentT(name, 4, mu=self.mean + offset, lam=precision, dims="sample_id")
+
 
 @dataclass(frozen=True)
 class Levels:
@@ -35,6 +42,11 @@ class Levels:
     level: TensorVariable
     log_rate: TensorVariable
     apparent: TensorVariable
+
+
+def learns_levels(priors: Priors, arrangement: Arrangement) -> bool:
+    """Whether each sample has a level of its own, which only an anchor can measure."""
+    return priors.hierarchical and arrangement.has_scale
 
 
 def fixed_levels(study: Study, effects: Effects) -> LevelPrior:
@@ -56,7 +68,7 @@ def sampled_level_prior(
     """
     design, measures = study.scaled_design, _evenness(study, arrangement, may_be_absent)
     crowding = [pm.Normal(name, 0.0, 1.0) for name in measures]
-    block(*crowding)
+    block(*crowding, repeat=2)
     crowded = pt.add(*map(pt.mul, crowding, measures.values()), 0.0)
     mean = fixed_levels(study, effects).mean + crowded
     if has_dim("term"):
@@ -76,6 +88,8 @@ def sampled_level_prior(
     slide({variance: 2}, {Role.LEVEL: 1}, about={Role.LEVEL: mean}, every=every)
     for coefficient, evenness in zip(crowding, measures.values(), strict=True):
         slide({coefficient: 1, Role.LEVEL: evenness}, every=2 * every)
+        if not arrangement.n_anchors:  # then no cell notices the rates
+            slide({coefficient: 1, Role.RATE: -evenness})
     return LevelPrior(mean, pt.sqrt(variance))
 
 
@@ -106,11 +120,12 @@ def sampled_levels(
         pm.Potential("unsequenced", -0.5 * rate[unsequenced] ** 2)
     if arrangement.n_anchors or prior.sd is None:
         join(rate, along="sample_id")
-    # Alone, the rate needs only the anchors. Discordant ones can give it several modes.
-    block(rate, along="sample_id")
+    # Alone, the rate needs only the anchors. Discordant ones can give it several modes, and so can
+    # an outlying total, for which steps are cheap.
+    block(rate, along="sample_id", repeat=1 if arrangement.n_anchors else 3)
     apparent, level = rate + prior.mean, prior.mean
     if prior.sd is not None:
-        apparent = pm.Normal("apparent_level", apparent, prior.sd, dims="sample_id")
+        apparent = prior.variable("apparent_level", rate)
         join(coordinate(apparent, Role.LEVEL, np.zeros(len(unsequenced))), along="sample_id")
         level = apparent - rate
 

@@ -51,7 +51,7 @@ def literal(
     """Add ``log_mu``, and the reads, qPCR and totals that measure it, to the model being built."""
     model, taxa, level = pm.modelcontext(None), arrangement.community, community.level.mean
     if community.level.sd is not None:
-        level = pm.Normal("level", level, community.level.sd, dims="sample_id")
+        level = community.level.variable("level")
     mean, spreads = community.log_mu(level), community.spreads
     log_mu = log_concentration(mean.T + study.log_conversion[:, None], spreads.sd).T
     log_mu -= study.log_conversion

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.data.rough import Sightings
 from paramedic_pymc.graph.variables import has_dim, standard_normal, stored
 from paramedic_pymc.moves import Role, behind, block, coordinate, declarations, declare, join, slide
 from paramedic_pymc.priors import Priors
@@ -43,10 +43,11 @@ def lognormal_spread(priors: Priors) -> TensorVariable:
     return pt.exp(coordinate(log_spread, Role.LOG_SPREAD))
 
 
-def start_spread(log_mu: pd.DataFrame, slope: np.ndarray) -> None:
+def start_spread(sightings: Sightings) -> None:
     """Start the default prior's variable at the spread of rough values, widened for censoring."""
     if (variable := declarations().roles.get(Role.LOG_SPREAD)) is not None:
-        declare(variable, start=np.log(np.maximum(log_mu.std().fillna(1.0), 0.5) - slope))
+        sd = np.maximum(sightings.log_mu.std().fillna(1.0), 0.5)
+        declare(variable, start=np.log(sd - sightings.slope))
 
 
 def sampled_spreads(

@@ -23,8 +23,8 @@ def sampled_efficiencies_in_total(
     A total and a taxon's own assay count that taxon differently, by ``total_factor``, as primers
     and gene copies differ. Were they taken to agree, totals would pin efficiencies far too tightly.
     """
-    major = pt.concatenate([efficiencies.anchors, efficiencies.dominant])
-    if not (arrangement.has_totals and arrangement.n_anchors):
+    major = efficiencies.major
+    if not arrangement.calibrates_totals:
         return major
     sd = pm.InverseGamma("total_efficiency_variance", 2.0, 0.5) ** 0.5
     in_total = pm.Normal("total_efficiency", major, sd, dims="major")
@@ -38,8 +38,8 @@ def stored_efficiencies_in_total(
     arrangement: Arrangement, efficiencies: Efficiencies
 ) -> TensorVariable:
     """Those of a fitted model."""
-    major = pt.concatenate([efficiencies.anchors, efficiencies.dominant])
-    if not (arrangement.has_totals and arrangement.n_anchors):
+    major = efficiencies.major
+    if not arrangement.calibrates_totals:
         return major
     return major - pt.log(stored("total_factor", "major"))
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from omics_pymc import InputError
 from omics_pymc.formulas.design import Design
@@ -64,7 +65,7 @@ def test_totals_alone_leave_efficiencies_at_their_prior(fit):
     assert abs(log_e).max() < 0.3
     # Whatever the efficiencies, the concentrations add up to the measured total.
     error = np.log(fit.totals()["estimate"].to_numpy() / DATA.totals["total"])
-    assert abs(error.mean()) < 0.05
+    assert abs(error.mean()) < 0.03
 
 
 def test_the_load_follows_the_measured_totals(fit):
@@ -129,6 +130,31 @@ def test_each_kind_of_total_has_its_own_calibration():
     assert np.exp(fit.idata["posterior"]["total_calibration"].mean()) == pytest.approx(50, rel=0.2)
     error = np.log(fit.totals()["estimate"].to_numpy() / data.mu.sum(axis=1))
     assert abs(error[:8].mean()) < 0.2
+
+
+def test_a_sample_of_very_low_load_is_not_put_down_to_a_failed_total():
+    data = simulate(80, 8, 0, load_sd=0.7, random_seed=4)
+    totals = data.totals.copy()
+    totals.iloc[0] /= 1000
+    estimates = ParamedicModel(data.counts, totals=totals).fit(**QUICK).totals()["estimate"]
+    assert estimates[0] == pytest.approx(totals.iloc[0, 0], rel=0.3)
+
+
+def test_the_prior_on_effects_is_the_mixture_that_the_manual_states():
+    samples = DATA.samples.assign(age=np.arange(80.0))
+    counts = DATA.counts.assign(seldom=50 * (np.arange(80) < 5))
+    model = ParamedicModel(counts, None, samples, "~ case + age", totals=DATA.totals).build()
+    shares = np.array([[0.9, 0.07, 0.03], [0.3, 0.5, 0.2]])
+    own = np.random.default_rng(0).normal(size=(25, 2)) * np.geomspace(0.01, 30, 25)[:, None]
+    found = pm.logp(model["own_effect"], own).eval({"effect_sizes": shares}, mode="FAST_COMPILE")
+
+    assert model.coords["taxon"][-1] == "seldom"
+    for term, (none, *changed) in enumerate(shares):
+        c, trust = 1 - none, np.ones((25, 1))
+        trust[-1] = 0.05 + 0.95 * c
+        weights = np.column_stack([1 - c * trust, trust * changed])
+        parts = stats.norm.logpdf(own[:, [term]], scale=[0.1 + 0.7 * c**3, 0.8, 2.5])
+        np.testing.assert_allclose(found[:, term], special.logsumexp(parts, axis=1, b=weights))
 
 
 def test_the_interval_of_the_load_counts_subjects_and_not_samples():

@@ -68,7 +68,7 @@ def parameter_values(model, seed):
     rng = np.random.default_rng(seed)
     centres = {"abundance": 1.3, "log_spread": -0.3, "log_scatter": -0.7, "phi": 1.5}
     centres |= {"qpcr_variance": -1.5, "level_variance": -1.0, "absent_floor": -1.0}
-    centres |= {"sigma_beta_share": -1.5}
+    centres |= {"sigma_beta_share": -1.5, "prevalence": 1.2}
     values = {}
     for variable in model.free_RVs:
         value = rng.normal(
@@ -82,7 +82,7 @@ def parameter_values(model, seed):
 def written_out(builder, free, named, n=600_000):
     """Prior draws of the log concentrations, and the log likelihood of each."""
     rng, study, taxa = np.random.default_rng(0), builder.study, builder.arrangement.taxa
-    mean = named["beta_0"] + named["sigma_level"] * rng.normal(size=(n, 1))
+    mean = named["beta_0"] + named["sigma_level"] * rng.standard_t(4, (n, 1)) / np.sqrt(2)
     sd, tau = np.sqrt(named["Sigma"]), named.get("tau", 0.0)
     log_mu = rng.normal(mean, sd)
     extract = log_mu - study.log_conversion
@@ -125,14 +125,11 @@ def collapsed(model, free, n=3000):
     """Importance draws of the per-sample variables, and the log weight of each."""
     names = [name for name in LOCAL if name in free]
     points = stats.qmc.Halton(len(names), rng=0).random(n)
-    proposal = stats.t(6, 0, 0.8)
+    proposal = stats.t(3, 0, 0.7)
     draws = proposal.ppf(points)
     values = free | {name: draws[:, [k]] for k, name in enumerate(names)}
     level = model["apparent_level"]
-    terms = [
-        p.sum()
-        for p in (*model.potentials, pm.logp(pm.Normal.dist(*level.owner.inputs[2:]), level))
-    ]
+    terms = [p.sum() for p in (*model.potentials, pm.logp(level.owner.clone().outputs[1], level))]
     logp = sum(evaluate(model, values, n, terms))
     return values, logp - proposal.logpdf(draws).sum(axis=1)
 

@@ -8,8 +8,7 @@ import pytest
 from omics_pymc import InputError, load
 from omics_pymc.testing import mock_fit
 from paramedic_pymc import ParamedicModel, QpcrModel, simulate
-from paramedic_pymc.data import arrangement
-from paramedic_pymc.graph import abundance
+from paramedic_pymc.data import arrangement, rough
 
 DATA = simulate(12, 8, 2, sigma_beta=4, depth=(200, 900), prevalence=0.9, random_seed=1)
 
@@ -50,7 +49,7 @@ def test_results_outlive_the_samplers_coordinates(presence, tmp_path, monkeypatc
     fit.save(tmp_path / "fit.nc")
     assert not {"abundance", "own_effect", "reads_per_copy"} & set(fit.idata["posterior"])
     expected = fit.concentrations()
-    monkeypatch.setattr(abundance, "censoring_slope", None)
+    monkeypatch.setattr(rough.Sightings, "of", None)
     monkeypatch.setattr(arrangement, "_MINOR_SHARE", 1.0)
     pd.testing.assert_frame_equal(load(tmp_path / "fit.nc").concentrations(), expected)
 
