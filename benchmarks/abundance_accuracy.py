@@ -1,6 +1,6 @@
 """Accuracy of the abundance model on real data, with default settings unless marked.
 
-Usage: python benchmarks/abundance_accuracy.py [held_out | untuned | short | with_totals | ...]
+Usage: python benchmarks/abundance_accuracy.py [held_out | untuned | with_totals | ...]
 """
 
 import sys
@@ -35,13 +35,6 @@ def untuned():
     """Other samples of that study, which had no part in any choice."""
     model = ParamedicModel(**abundance_data.vaginal(first=15))
     show("other vaginal samples", model.leave_one_assay_out(**DEFAULT))
-
-
-def short():
-    """Both subsets, by one short chain for each assay."""
-    for first in (0, 15):
-        model = ParamedicModel(**abundance_data.vaginal(first=first))
-        show(f"from sample {first + 1}", model.leave_one_assay_out(**SHORT | {"chains": 1}))
 
 
 def with_totals():
@@ -87,21 +80,6 @@ def invariance():
         )
 
 
-def flow():
-    """Totals only: the fall of total load in Crohn's disease."""
-    tables = abundance_data.flow_cytometry()
-    with measure() as usage:
-        fit = ParamedicModel(**tables).fit(**DEFAULT)
-    report("flow cytometry", fit, usage)
-    totals = fit.totals().set_index("sample_id")["estimate"]
-    for name, values in (
-        ("estimated", totals),
-        ("measured", tables["totals"][tables["total_column"]]),
-    ):
-        means = np.log(values).groupby(tables["samples"]["Health_status"]).mean()
-        print(f"{name} log fold change of the total: {means['CD'] - means['Healthy']:.2f}")
-
-
 def spike_ins(hidden="R_radiobacter"):
     """Spike-ins only, one of them hidden. Its mean log error is its efficiency, so is left out."""
     tables = abundance_data.spiked()
@@ -135,6 +113,6 @@ def mock():
 
 
 if __name__ == "__main__":
-    checks = ("held_out", "untuned", "with_totals", "invariance", "flow", "spike_ins", "mock")
+    checks = ("held_out", "untuned", "with_totals", "invariance", "spike_ins", "mock")
     for check in sys.argv[1:] or checks:
         globals()[check]()

@@ -114,7 +114,7 @@ def mouse_stool():
     return of_samples(given, "Site == 'Stool'")
 
 
-def families(seeds=range(1, 6)):
+def families(seeds=range(1, 4)):
     """All members of a quarter of the common families are threefold lower in one random arm."""
     given, lineages = mouse_stool(), table("mb_barlow2020_dpcr", "taxonomy.csv")
     counts, found = given["counts"], []
@@ -144,7 +144,7 @@ def families(seeds=range(1, 6)):
 
 def joint(seeds=range(1, 21)):
     """A random factor of three levels, tested as a whole."""
-    data, silent, converged = known_truth.community("rarefied", "none", 1), 0, 0
+    data, silent, converged = known_truth.community("stool", "none", 1), 0, 0
     for seed in seeds:
         order = np.random.default_rng(seed).permutation(len(data.counts))
         samples = pd.DataFrame({"group": np.array(list("abc"))[order % 3]}, data.counts.index)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from measure import data_folder
 
-COMMUNITIES = ("stool", "rarefied", "oral", "vaginal")
 ABUNDANCE_CHANGES = ("none", "depth", "abundance", "presence", "knockout", "load")
 TISSUES = ("macrophages", "sparse", "blood", "crispr")
 CORRELATION_CHANGES = ("none", "depth", "level", "decoupled", "decoupled_deeper")
@@ -65,7 +64,7 @@ def _real_community(name: str) -> tuple[pd.DataFrame, pd.Series, pd.Series | Non
 
 
 def community(name: str, change: str, seed: int) -> Community:
-    """One of `COMMUNITIES` with one of `ABUNDANCE_CHANGES`, or "subjects" (arms of subjects).
+    """Stool, rarefied, oral or vaginal, with one of `ABUNDANCE_CHANGES` or arms of "subjects".
 
     none, subjects  nothing changes
     depth           arm b has a tenth of the reads; no concentration changes

@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from omics_pymc.collector import collecting_seldom
 from omics_pymc.errors import InputError, listing
 from omics_pymc.fit import Fit
 from omics_pymc.inference.interruption import stop_request
@@ -154,6 +155,7 @@ class ModelBuilder[F: Fit](ABC):
         """
         return {}
 
+    @collecting_seldom()
     def fit(
         self,
         sampler: str | None = None,

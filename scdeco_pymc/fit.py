@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import arviz_stats
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -217,6 +216,8 @@ class CopulaFit(Fit):
         -------
         arviz_stats.ELPDData
         """
+        import arviz_stats  # slow to import
+
         return arviz_stats.loo(self.log_likelihood(draws), pointwise=True)
 
     def _thinned(self, draws: int) -> xr.DataTree:

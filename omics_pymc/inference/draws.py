@@ -12,6 +12,7 @@ from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.arguments import probability, whole
+from omics_pymc.collector import collecting_seldom
 
 _BATCH = 128  # draws at a time, as a tensor may pass through every cell of the data
 
@@ -35,6 +36,7 @@ class OverDraws:
         Further arguments, which are the same in every draw.
     """
 
+    @collecting_seldom()
     def __init__(
         self,
         variables: Sequence[TensorVariable],

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from omics_pymc.collector import collecting_seldom
 from omics_pymc.errors import InputError
 
 FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
@@ -69,7 +70,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in _fields(group)})
         try:
-            function(**given)
+            with collecting_seldom():
+                function(**given)
         except typer.Exit:
             raise
         except Exception as error:

@@ -24,7 +24,12 @@ def tidy_counts(
     samples: pd.DataFrame | None,
     taxa: Sequence[str],
 ) -> pd.DataFrame:
-    """Do what `read_counts` does to an open table, knowing the `samples` and some of the `taxa`."""
+    """Make a table of reads or proportions samples by taxa, and leave out all else.
+
+    It is turned round if `sample_ids` are its column names. The columns in `keep`, such as a
+    batch, come first as text, and an id may recur once for each of their values. `taxa` are names
+    that are known to be taxa. The result's `Findings` say what was left out.
+    """
     findings, only_blanks = Findings.of(table), table.attrs.get(ONLY_BLANKS, False)
     table, notes = Findings().attach(table), findings.notes
     if not is_restoring():

@@ -29,7 +29,7 @@ def read_mocks(source: Table, counts: pd.DataFrame) -> pd.DataFrame:
     source : DataFrame or path
         Shares or percentages: wide, either way round, or long. A blank is 0.
     counts : DataFrame
-        As from `read_counts`.
+        As from `tidy_counts`.
 
     Returns
     -------

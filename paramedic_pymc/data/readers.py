@@ -51,7 +51,7 @@ def read_study(
     Returns
     -------
     counts, anchors, samples
-        As from `read_counts`, `read_qpcr` and `read_table`.
+        As from `tidy_counts`, `read_qpcr` and `read_table`.
     """
     opened = open_counts(counts, "counts", keep)
     wide = {
@@ -77,32 +77,6 @@ def read_study(
     return reads, quantities, sheet
 
 
-def read_counts(
-    source: Table, name: str, *, sample_ids: Iterable[str], keep: Sequence[str] = ()
-) -> pd.DataFrame:
-    """Read a table of reads or proportions as samples by taxa, and leave out all else.
-
-    Parameters
-    ----------
-    source : DataFrame or path
-    name : str
-        What error messages call the table.
-    sample_ids : iterable of str
-        The ids of the study's other tables. If they are this table's column names, it is turned
-        round.
-    keep : sequence of str
-        Columns, such as a batch, to pass through as text if the table has them. An id may then
-        recur, once for each of their values.
-
-    Returns
-    -------
-    DataFrame
-        The kept columns, then float64 values. Its `Findings` say what was left out.
-    """
-    ids = pd.Index(list(sample_ids), dtype="str")
-    return tidy_counts(open_counts(source, name, keep), name, ids, keep, None, ())
-
-
 def read_qpcr(
     source: Table,
     name: str,
@@ -117,7 +91,7 @@ def read_qpcr(
     Parameters
     ----------
     source, name, keep, sample_ids
-        As in `read_counts`.
+        As in `tidy_counts`.
     columns : callable, optional
         From the table to the only assays to read.
     logs : bool

@@ -75,7 +75,6 @@ class GA(_BetaKernel):
         return y * (alpha / huge), mu * alpha, huge, -ops.log(y)
 
     def quantile(self, u: np.ndarray, mu: Any, alpha: Any) -> np.ndarray:
-        # A draw that rounds to 0 would pass for dropout.
         """The smallest value whose distribution function reaches `u`.
 
         Parameters
@@ -86,6 +85,7 @@ class GA(_BetaKernel):
         -------
         ndarray
         """
+        # A draw that rounds to 0 would pass for dropout.
         return np.maximum(special.gammaincinv(mu * alpha, u) / alpha, _SMALLEST)
 
     def typical_alpha(self, mean: float) -> float:

@@ -9,7 +9,9 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from omics_pymc.errors import InputError
-from paramedic_pymc.data.readers import read_assays, read_counts, read_qpcr, read_study
+from paramedic_pymc.data.count_exports import open_counts
+from paramedic_pymc.data.counts import tidy_counts
+from paramedic_pymc.data.readers import read_assays, read_qpcr, read_study
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 IDS = ["001", "NA", "s3", "s4"]
@@ -17,6 +19,11 @@ COUNTS = pd.DataFrame(
     np.arange(24.0).reshape(4, 6), pd.Index(IDS, name="sample_id"), list("abcdef")
 )
 QPCR = pd.DataFrame({"a": [100.5, 0, np.nan, 7], "b": [3e9, 40, 5, 0]}, COUNTS.index)
+
+
+def read_counts(source, name, sample_ids, keep=()):
+    ids = pd.Index(list(sample_ids), dtype="str")
+    return tidy_counts(open_counts(source, name, keep), name, ids, keep, None, ())
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from pandas.testing import assert_frame_equal
 from omics_pymc import InputError
 from paramedic_pymc import ParamedicModel, simulate
 from paramedic_pymc.data.mocks import read_mocks
-from paramedic_pymc.data.readers import read_counts
 from paramedic_pymc.data.taxonomy import find_taxonomy, groups_at, read_taxonomy
 
 TAXA = ["007", "b", "c"]
@@ -185,5 +184,5 @@ def test_mocks_follow_merged_taxa_and_stay_out_of_the_community():
 def test_real_mocks(shared_data):
     folder = shared_data / "mb_brooks2015_mock"
     truth = pd.read_csv(folder / "truth.csv", index_col=0)
-    counts = read_counts(folder / "counts.csv", "counts", sample_ids=truth.index)
+    counts = pd.read_csv(folder / "counts.csv", index_col=0)
     assert_allclose(read_mocks(folder / "truth.csv", counts), truth)
