@@ -143,8 +143,9 @@ class ParamedicFit(Fit):
         DataFrame
             A row for each ``sample_id``.
         """
-        ids = self.builder.study.sample_ids
-        return self.mark(pd.DataFrame({"sample_id": ids, **interval(self._totals, prob)}))
+        self._require_units()
+        ids, draws = self.builder.study.sample_ids, self._recovery.totals
+        return self.mark(pd.DataFrame({"sample_id": ids, **interval(draws, prob)}))
 
     def concentration_draws(
         self, samples: Sequence[str] | None = None, taxa: Sequence[str] | None = None
@@ -315,8 +316,9 @@ class ParamedicFit(Fit):
         DataFrame
             A row for each ``term``.
         """
+        self._require_units()
         compared, rng = self._comparisons(contrast), np.random.default_rng([self.run.seed, 7])
-        draws = load.coefficients(rng, np.log(self._totals), self.builder.study.design)
+        draws = load.coefficients(rng, np.log(self._recovery.totals), self.builder.study.design)
         steps = [(c.settings[1] - c.settings[0]).mean(axis=0) / c.units for c in compared]
         table = pd.DataFrame(
             {"term": [c.term for c in compared], **interval(draws @ np.transpose(steps), prob)}
@@ -431,13 +433,6 @@ class ParamedicFit(Fit):
     @cached_property
     def _means(self) -> Means:
         return Means(self._fitted)
-
-    @cached_property
-    def _totals(self) -> np.ndarray:
-        """Draw by sample."""
-        self._require_units()
-        sums = self._recovery.each_sample(lambda _, drawn: np.exp(drawn.log_mu).sum(axis=1))
-        return np.column_stack(sums)
 
 
 def _refuse_anchors_as_samples(new: Tables, fitted: Tables) -> None:

@@ -15,7 +15,8 @@ _TOUCHED_BY = {
         "total_factor", "total_efficiency", "total_efficiency_variance",
     ),
     "totals and load effects": (
-        "level", "log_rate", "sigma_level", "crowding", "sigma_total", "total_calibration",
+        "level", "log_rate", "sigma_level", "crowding", "crowding_present", "sigma_total",
+        "total_calibration",
     ),
     "expected means and the effects of summed taxa": (
         "beta_0", "beta_0_centre", "sigma_beta", "Sigma", "log_sd_centre",

@@ -36,6 +36,7 @@ class Recovery:
         wanted = _CELL_DRAWS // (len(study.sample_ids) * len(study.taxa))
         self.fitted = fitted.thinned(int(np.clip(wanted, FEWEST_DRAWS, MOST_DRAWS)))
         self.measurements = Measurements.of(study, arrangement)
+        self._sums: dict[int, np.ndarray] = {}
 
     def each_sample[T](
         self, summarise: Callable[[int, Recovered], T], samples: np.ndarray | None = None
@@ -48,11 +49,23 @@ class Recovery:
 
         def work(sample: int, draw: Callable[[], Recovered]) -> T:
             shift = study.log_conversion[sample]
-            return summarise(sample, Recovered(*(part[:, order] + shift for part in draw())))
+            drawn = Recovered(*(part[:, order] + shift for part in draw()))
+            if sample not in self._sums:
+                with np.errstate(over="ignore"):
+                    self._sums[sample] = np.exp(drawn.log_mu).sum(axis=1)
+            return summarise(sample, drawn)
 
         chunks = (positions[start : start + size] for start in range(0, len(positions), size))
         with ThreadPoolExecutor(available_cores()) as pool:
             return [result for chunk in chunks for result in pool.map(work, chunk, prepare(chunk))]
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Draw by sample: the sum of the concentrations, which any earlier table has left."""
+        samples = np.arange(len(self.fitted.study.sample_ids))
+        if len(lacking := np.setdiff1d(samples, list(self._sums))):
+            self.each_sample(lambda *_: None, lacking)
+        return np.column_stack([self._sums[sample] for sample in samples])
 
     @property
     def discordant(self) -> np.ndarray:
