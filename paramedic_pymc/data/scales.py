@@ -15,6 +15,8 @@ ANCHORS = ("qpcr", "totals", "spike_ins")
 SCALES = ("auto", "linear", "log10")
 LARGEST_AMOUNT = 1e18  # far above any real load, and within what an integer holds
 LAST_CYCLE = 45
+_FAR_BELOW = 1 / 300  # of the copies for each read that other assays give
+_STRAY = 1e-3  # a share of reads that may come from other samples
 _CODES = (50, 55, 60, 99, 100, 999, 1000, 9999)  # that stand for no amplification
 _LOG_HEADER = r"(?i)(?:.*[\W_])?(?:log|lg|ln)(?:10|2|e)?(?:[\W_].*)?|log(?:10|2).*"
 
@@ -54,7 +56,10 @@ def refuse_other_scales(values: pd.DataFrame, name: str, shares: pd.DataFrame | 
     """
     found = values.to_numpy()
     found = _without_code(found[found > 0])
-    if not len(found) or found.max() > LAST_CYCLE:
+    if not len(found):
+        return
+    if found.max() > LAST_CYCLE:
+        _refuse_mixed_scales(values, name, shares)
         return
     if marked := [column for column in values.columns if re.fullmatch(_LOG_HEADER, column)]:
         evidence = f"it has the columns {listing(marked)}"
@@ -67,6 +72,23 @@ def refuse_other_scales(values: pd.DataFrame, name: str, shares: pd.DataFrame | 
         "amounts='log10' for logs to base 10, or amounts='linear' if they are amounts. Convert "
         "cycle thresholds to copies with each assay's standard curve."
     )
+
+
+def _refuse_mixed_scales(values: pd.DataFrame, name: str, shares: pd.DataFrame | None) -> None:
+    """Ask about small columns among large ones, if their headers or their reads belie them."""
+    small = values.max() <= LAST_CYCLE
+    suspect = values.columns.str.fullmatch(_LOG_HEADER)
+    if shares is not None:
+        shares = shares.reindex(index=values.index, columns=values.columns)
+        loads = values.where(values > 0) / shares.where(shares > _STRAY)
+        relative = loads.div(loads.loc[:, ~small].median(axis=1), axis=0)
+        suspect |= (relative.count() >= 3) & (relative.median() < _FAR_BELOW)
+    if len(mixed := values.columns[small & suspect]):
+        raise InputError(
+            f"{listing(mixed)} of {name} may hold logarithms or cycle thresholds, beside other "
+            f"columns that hold amounts: no value there is above {LAST_CYCLE}. Write all columns "
+            "on one scale, or set amounts='linear' if they are."
+        )
 
 
 def _without_code(found: np.ndarray) -> np.ndarray:

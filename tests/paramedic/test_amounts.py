@@ -50,6 +50,19 @@ def test_instruments_exports(inputs, file, first):
     assert (qpcr.shape, qpcr.loc["s1", "A"]) == ((6, 1), first)
 
 
+def test_one_column_of_logs_among_amounts_is_refused_but_a_scarce_taxon_is_not():
+    taxon = QPCR.columns[1]
+    logs = QPCR.assign(**{taxon: np.log10(QPCR[taxon])})
+    with pytest.raises(InputError, match=f"'{taxon}' of qpcr may hold logarithms.*one scale"):
+        study(qpcr=logs)
+    assert_allclose(study(qpcr=logs, amounts="linear").qpcr, logs)
+
+    factor = 40 / QPCR[taxon].max()
+    counts = COUNTS.assign(**{taxon: np.ceil(factor * COUNTS[taxon])})
+    scarce = QPCR.assign(**{taxon: factor * QPCR[taxon]})
+    assert_allclose(study(counts, qpcr=scarce).qpcr, scarce)
+
+
 def test_excel_s_ids_match(inputs):
     exports = inputs / "exports"
     assert (
