@@ -19,6 +19,7 @@ from omics_pymc.formulas.design import Design, GroupTerm
 from omics_pymc.formulas.parsing import formula_columns
 from omics_pymc.inference.metropolis.moves import Block
 from omics_pymc.inference.run import Run
+from omics_pymc.inference.transforms import ReciprocalSoftplus
 from omics_pymc.io.tables import Table
 from scdeco_pymc.arguments import Pair, column_name, pair, two_features
 from scdeco_pymc.data.dataset import (
@@ -253,7 +254,12 @@ class CopulaModel(ModelBuilder[CopulaFit]):
         if self.priors.log_alpha_sd is None:
             return pm.Gamma(margin.alpha, margin.marginal.vague_prior, margin.marginal.vague_prior)
         centre = np.log(self.priors.alpha_centre or margin.typical_alpha)
-        return pm.LogNormal(margin.alpha, centre, self.priors.log_alpha_sd)
+        y, sd, options = self.values.iloc[:, margin.number - 1], self.priors.log_alpha_sd, {}
+        if is_count(margin.marginal) and y.mean() < 1:
+            # Few counts measure 1 / alpha, with about this error. Its log has a long, flat tail.
+            error = np.sqrt(2 / len(y)) / y.mean()
+            options["default_transform"] = ReciprocalSoftplus(error / sd)
+        return pm.LogNormal(margin.alpha, centre, sd, **options)
 
     def linear_predictor(self, predictor: Predictor) -> TensorVariable:
         """Hook: the predictor of each cell, on the link scale. Results are computed with it too.

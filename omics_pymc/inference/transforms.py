@@ -1,4 +1,4 @@
-"""A transform for variables whose prior is a narrow spike on a wide slab."""
+"""Transforms under which awkward posteriors are nearer to normal."""
 
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
@@ -28,3 +28,27 @@ class Asinh(Transform):
     def log_jac_det(self, value: TensorVariable, *inputs: object) -> TensorVariable:
         growth = pt.exp(value)
         return pt.log(self.knee / 2 * (growth + 1 / growth))
+
+
+class ReciprocalSoftplus(Transform):
+    """Samples ``v``, where ``1 / x = knee * softplus(v)``.
+
+    That is logarithmic in ``1 / x`` below the knee, where the data cannot tell it from 0, and
+    linear above, where their error is even.
+    """
+
+    name = "reciprocal"
+    ndim_supp = 0
+
+    def __init__(self, knee: float) -> None:
+        self.knee = knee
+
+    def forward(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+        knees = 1 / (self.knee * value)
+        return knees + pt.log1mexp(-knees)
+
+    def backward(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+        return 1 / (self.knee * pt.softplus(value))
+
+    def log_jac_det(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+        return -pt.softplus(-value) - pt.log(self.knee * pt.softplus(value) ** 2)

@@ -13,8 +13,8 @@ from omics_pymc.kernels.jit import inline, kernel
 from scdeco_pymc.kernels.normal import FAR, LOG_ROOT_2PI, mean_density
 
 _LANES = 32
-_MOST_TERMS = 600  # beyond which quadrature is faster
-_LOG_ERROR = math.log(1e-9)
+_MOST_TERMS = 1200  # beyond which quadrature is faster
+_LOG_ERROR = math.log(1e-7)  # a bound, some hundred times the error itself
 _SMALLEST_SUM = 0.01  # a smaller sum has lost too many digits
 _SMALLEST_LOG_MASS = -25.0
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 from omics_pymc import InputError
 from omics_pymc.inference.layout import Layout
@@ -138,6 +138,19 @@ def test_predictive_checks_and_loo(data, fit):
     loo = fit.loo(400)
     assert loo.elpd_i.shape == (1000,)
     assert loo.p == pytest.approx(12, abs=4)
+
+
+def test_alpha_of_sparse_counts_keeps_its_prior_in_the_samplers_coordinates():
+    data = simulate("NB", 500, beta1=(-2.5, 0.5), random_seed=1)
+    model = CopulaModel(data, FEATURES, "NB").build()
+    value = model.rvs_to_values[model["alpha1"]]
+    (alpha,) = model.replace_rvs_by_values([model["alpha1"]])
+    evaluate = pm.compile([value], [alpha, model.logp([model["alpha1"]])], mode="FAST_COMPILE")
+    grid = np.linspace(-15, 12, 271)
+    alphas, logp = np.array([evaluate(v) for v in grid]).T
+    assert not np.allclose(np.log(alphas), grid)
+    above = integrate.cumulative_trapezoid(np.exp(logp), grid, initial=0)
+    np.testing.assert_allclose(above, stats.lognorm.sf(alphas, 2.5, scale=3), atol=1e-3)
 
 
 def test_an_empty_formula_gives_independent_features():
