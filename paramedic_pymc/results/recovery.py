@@ -65,7 +65,7 @@ class Recovery:
         samples = np.arange(len(self.fitted.study.sample_ids))
         if len(lacking := np.setdiff1d(samples, list(self._sums))):
             self.each_sample(lambda *_: None, lacking)
-        return np.column_stack([self._sums[sample] for sample in samples])
+        return np.column_stack([self._sums[sample] for sample in samples.tolist()])
 
     @property
     def discordant(self) -> np.ndarray:

@@ -102,7 +102,7 @@ def of_screen(
     figures = []
     for group in groups:
         values = group if len(keys) > 1 else (group,)
-        rows, name = tested[(tested[keys] == values).all(axis=1)], ", ".join(map(str, values))
+        rows, name = tested[(tested[keys] == list(values)).all(axis=1)], ", ".join(map(str, values))
         figures.append(
             Plot(partial(plots.volcano, rows, None, fdr), f"Volcano plot of {name}", (7.5, 4.2))
         )
