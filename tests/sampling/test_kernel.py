@@ -319,3 +319,12 @@ def test_nothing_adapts_after_tuning():
 def test_bad_moves_are_explained(move, message):
     with pytest.raises(InputError, match=message):
         move().place(slots_of(x=(3, 2), y=(4,))[0])
+
+
+def test_a_term_that_drifts_by_less_than_rounding_does_not_couple_the_units():
+    factors = factors_of(8, lambda x: np.append(-(x**2) / 2, 1.5e-7 * x[0]))
+    plan = Plan((0,), {0: np.array([*range(8), NO_OWNER], np.int32)})
+    chain = Chain(factors, [PlacedMove(np.arange(8)[:, None])], [plan], np.zeros(8), 100)
+    chain.terms[0][-1] = 2e-6  # as after many such steps
+    assert_standard_normal(draw(factors, chain, 100, 2000))
+    assert not chain.plans[0].coupled

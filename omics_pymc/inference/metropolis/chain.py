@@ -151,6 +151,8 @@ class Chain:
         for k, known in self.plans[m].owners.items():
             news[k], old = factors[k].terms(self._y), self.terms[k]
             while not kernels.weigh(news[k], old, self.plans[m].runs[k], proposal.log_ratio):
+                if _mend_drift(old, factors[k].terms(self.x)):
+                    continue
                 owner = find_owners(factors[k], proposal.index, self.x, self._y, old, known)
                 if owner is None or np.array_equal(owner, known):
                     self.plans[m] = self.plans[m].with_owner(k, None)
@@ -233,9 +235,7 @@ class Chain:
         cached = self.terms
         checked = self._checked
         self.move_to(factors, self.x)
-        # Rounding builds up over the slides that skip a factor, so this is looser than `differ`.
-        pairs = zip(cached, self.terms, strict=True)
-        if all((abs(old - new) <= 1e-4 + 1e-8 * abs(old)).all() for old, new in pairs):
+        if all(_close(old, new).all() for old, new in zip(cached, self.terms, strict=True)):
             return True
         self.move_to(factors, checked)
         return False
@@ -250,3 +250,15 @@ class Chain:
             self.plans[m] = cautious
         log_plan(m, self.moves[m], self.plans[m])
         self._watch_until = 0
+
+
+def _close(cached: np.ndarray, fresh: np.ndarray) -> np.ndarray:
+    """Changes too small for `differ` add up in the cache, so this is looser."""
+    return abs(cached - fresh) <= 1e-4 + 1e-8 * abs(cached)
+
+
+def _mend_drift(cached: np.ndarray, fresh: np.ndarray) -> bool:
+    """Update the terms that have drifted, which would seem to depend on every unit. Were any?"""
+    drifted = (cached != fresh) & _close(cached, fresh)
+    cached[drifted] = fresh[drifted]
+    return bool(drifted.any())
