@@ -90,7 +90,8 @@ def read_qpcr(
 
     Parameters
     ----------
-    source, name, keep, sample_ids
+    source : DataFrame or path
+    name, keep, sample_ids
         As in `tidy_counts`.
     columns : callable, optional
         From the table to the only assays to read.

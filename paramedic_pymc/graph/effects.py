@@ -158,7 +158,7 @@ def _move_slopes(
     own: TensorVariable,
 ) -> None:
     columns, sources = study.scaled_design[:, 1:], np.array(study.design.term_sources[1:])
-    terms = np.eye(len(sources))
+    terms, factors = np.eye(len(sources)), [sources == source for source in dict.fromkeys(sources)]
     block(*behind(shared, "term"), repeat=2)
     # The sizes of effects are the slowest to mix, as they and the effects hold each other. A taxon
     # that has vanished may be absent or scarce, so its two effects can change places.
@@ -173,8 +173,7 @@ def _move_slopes(
 
     # One level of a factor moves alone, which is the free direction where its data say little.
     origin = pivots - columns.min(axis=0)
-    for source in dict.fromkeys(sources):
-        siblings = sources == source
+    for siblings in factors:
         if np.isin(study.design.matrix[:, 1:][:, siblings], (0, 1)).all():
             each: dict[str, Any] = {"along": "taxon", "every": 3 if siblings.sum() > 1 else 5}
             if response.saturates or siblings.sum() > 1:
@@ -183,7 +182,6 @@ def _move_slopes(
                 slide({own: term, response.intercept: origin @ term}, **each)
 
     # What all taxa share is traded against what each has of its own.
-    factors = [sources == source for source in dict.fromkeys(sources)]
     for term in [*terms, *(1.0 * siblings for siblings in factors if siblings.sum() > 1)]:
         rates = {own: term, response.intercept: pivots @ term, response.level: -columns @ term}
         slide(rates | {shared: -term}, spare_spike=True, every=4)
