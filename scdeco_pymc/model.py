@@ -255,8 +255,7 @@ class CopulaModel(ModelBuilder[CopulaFit]):
             return pm.Gamma(margin.alpha, margin.marginal.vague_prior, margin.marginal.vague_prior)
         centre = np.log(self.priors.alpha_centre or margin.typical_alpha)
         y, sd, options = self.values.iloc[:, margin.number - 1], self.priors.log_alpha_sd, {}
-        # A guide expands the likelihood within a few units of the start, so it needs the log.
-        if is_count(margin.marginal) and y.mean() < 1 and self.default_sampler() != "guided":
+        if is_count(margin.marginal) and y.mean() < 1:
             # Few counts measure 1 / alpha, with about this error. Its log has a long, flat tail.
             error = np.sqrt(2 / len(y)) / y.mean()
             options["default_transform"] = ReciprocalSoftplus(error / sd)

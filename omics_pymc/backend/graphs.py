@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor import config
 from pytensor.compile import Mode, SharedVariable, get_mode
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.io import In
@@ -25,6 +26,7 @@ _BEFORE_FUSION = 48.5  # in PyTensor's order of rewrites; fusion writes numbers 
 _UNIVERSAL = (0, 1, -1, 0.5, -0.5, np.inf, -np.inf, -np.log(2 * np.pi) / 2)
 
 
+@config.change_flags(traceback__limit=0)  # recording where each node was made takes a tenth
 def to_numba(x: Variable, output: Variable, check_bounds: bool) -> tuple[Any, tuple[Any, ...]]:
     """Return ``function`` and ``data``, such that ``function(x, *data)[0]`` is the output."""
     mode = get_mode("NUMBA").including(_CHECK_BOUNDS[check_bounds])
@@ -36,7 +38,7 @@ def to_numba(x: Variable, output: Variable, check_bounds: bool) -> tuple[Any, tu
 
 def _compile(x: Variable, output: Variable, mode: Mode) -> tuple[Any, tuple[Any, ...]]:
     shared = [v for v in ancestors([output]) if isinstance(v, SharedVariable)]
-    data = [variable.get_value() for variable in shared]
+    data = [variable.get_value(borrow=True) for variable in shared]
     graph = FunctionGraph([x, *shared], [output], clone=True)
     add_supervisor_to_fgraph(graph, [In(v) for v in graph.inputs], accept_inplace=True)
     lift_numbers = graph_rewriter(lambda graph: data.extend(_lift_numbers(graph)))

@@ -25,7 +25,9 @@ from omics_pymc.inference.settings import Settings
 
 #: Past this standard deviation of the quadratic's error, too few proposals would be accepted.
 _LARGEST_ERROR = 1.3
-_WINDOWS = (100, 300, 400)  # trajectories, after each of which the guide's shape is learnt again
+# Trajectories of tuning before and after the quadratic is expanded again, in windows. Each window
+# starts from the shape that the last one found.
+_WINDOWS = (100, 200), (200, 400)
 _ACCEPTANCE, _MOST_LEAPS, _MOST_TRAJECTORIES = 0.85, 40, 12
 _TURN = 0.25  # seconds for which a chain runs at a time
 
@@ -55,17 +57,19 @@ class _Hamiltonian:
         chance = np.nan_to_num(np.exp(min(there[0] - momentum @ momentum / 2 - energy, 0)))
         return (y, there, chance) if rng.random() < chance else (x, here, chance)
 
-    def tuned(self, x: np.ndarray, rng: np.random.Generator) -> tuple["_Hamiltonian", np.ndarray]:
+    def tuned(
+        self, x: np.ndarray, windows: tuple[int, ...], rng: np.random.Generator
+    ) -> tuple["_Hamiltonian", np.ndarray]:
         """Learn the step and the shape, and return the last window's draws too."""
         kernel, here = self, self.guide(x)
-        for length in _WINDOWS:
+        for length in windows:
             draws = np.empty((length, len(x)))
             for k in range(length):
                 x, here, chance = kernel.move(x, here, rng)
                 draws[k] = x
                 gain = 2 * (chance - _ACCEPTANCE) / (k + 10) ** 0.75
                 kernel = replace(kernel, step=kernel.step * np.exp(gain))
-            if length != _WINDOWS[-1]:
+            if length != windows[-1]:
                 own = length / (length + 2 * len(x))
                 covariance = own * np.cov(draws.T) + (1 - own) * kernel.root @ kernel.root.T
                 kernel = replace(kernel, root=np.linalg.cholesky(covariance))
@@ -110,7 +114,7 @@ class GuidedChains(Chains):
     ) -> None:
         self._likelihood = CutLikelihood(model, layout, effects)
         began, rng = time.process_time(), np.random.default_rng([settings.seed, 1])
-        self._quadratic = Quadratic.of(self._likelihood)
+        self._quadratic = Quadratic(self._likelihood)
         self.seconds, self.adequate = time.process_time() - began, self._quadratic.finite
         if not self.adequate:
             return
@@ -119,9 +123,14 @@ class GuidedChains(Chains):
         with np.errstate(all="ignore"):
             slopes = slice(1, self._size + 1)
             laplace = Laplace.fit(lambda x: guide(x)[0], layout.start, lambda x: guide(x)[slopes])
-            self.kernel, draws = _Hamiltonian(guide, laplace.root).tuned(laplace.mean, rng)
+            kernel, draws = _Hamiltonian(guide, laplace.root).tuned(laplace.mean, _WINDOWS[0], rng)
+            # With few counts, the priors hold the effects far from the likelihood's mode.
+            self._quadratic.expand_among(np.array([guide(x)[slopes.stop :] for x in draws[::6]]))
+            self.kernel, draws = kernel.tuned(draws[-1], _WINDOWS[1], rng)
             errors = [self.error(guide(x)) for x in draws[::10]]
-        self.adequate = bool(np.std(errors) < _LARGEST_ERROR)
+            self.adequate = bool(np.std(errors) < _LARGEST_ERROR)
+        if not self.adequate:
+            return
         effective = np.nanmin(diagnose(draws[None], tail=False)[:, 1], initial=len(draws))
         self.trajectories = int(np.clip(len(draws) / effective, 4, _MOST_TRAJECTORIES))
         self.tune = settings.tune or 10  # the guide's draws are nearly the posterior's

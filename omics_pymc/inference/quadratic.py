@@ -1,14 +1,13 @@
 """A hierarchical model's log-likelihood as a function of its effects, and a quadratic near it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor import config
+from pytensor import config, shared
 from pytensor.graph import ancestors, graph_replace
 from pytensor.tensor.random.op import RandomVariable
 from scipy import optimize
@@ -16,7 +15,9 @@ from scipy import optimize
 from omics_pymc.backend.graphs import to_numba
 from omics_pymc.inference.layout import Layout
 
-_RIDGE = 2.0  # a precision that tells apart what the likelihood cannot, as effects and intercept
+# Precisions that tell apart what the likelihood cannot, as group effects and an intercept. Effects
+# are scaled to about 1, but another variable may lie dozens of units from its start.
+_EFFECT_RIDGE, _OTHER_RIDGE = 2.0, 0.001
 _STEP = 1e-4
 
 
@@ -29,6 +30,8 @@ class CutLikelihood:
         The vector that it is a function of, as a graph of the model's value variables.
     start : ndarray
         That vector where sampling starts, with effects of 0.
+    ridge : ndarray
+        How firmly each entry is held to the start, in the search for a mode.
     """
 
     def __init__(self, model: pm.Model, layout: Layout, effects: Mapping[str, float]) -> None:
@@ -38,8 +41,10 @@ class CutLikelihood:
         starts = [
             np.zeros([len(model.coords[d]) for d in model.named_vars_to_dims[n]]) for n in effects
         ]
+        n_effects = sum(start.size for start in starts)
         starts += [layout.start[layout.slots[rv.name].positions] for rv in free]
         self.start = np.concatenate([np.ravel(start) for start in starts])
+        self.ridge = np.where(np.arange(len(self.start)) < n_effects, _EFFECT_RIDGE, _OTHER_RIDGE)
         scaled = [
             v / size
             for v, size in zip(model.replace_rvs_by_values(named), effects.values(), strict=True)
@@ -85,53 +90,54 @@ class CutLikelihood:
         return lambda values: function(np.ascontiguousarray(values), *data)[0]
 
 
-@dataclass(frozen=True)
 class Quadratic:
-    """A concave quadratic, by its height, slope and downward curvature at a centre."""
+    """A concave quadratic near a likelihood, by its slope and downward curvature at a centre.
 
-    centre: np.ndarray
-    height: float
-    slope: np.ndarray
-    curvature: np.ndarray
+    It starts near the likelihood's mode, which the curvature at the start helps to find.
+    """
 
-    @classmethod
-    def of(cls, likelihood: CutLikelihood) -> "Quadratic":
-        """Expand a likelihood near its mode, which the curvature at the start helps to find."""
-        function, start = likelihood.with_gradient, likelihood.start
-        first = cls._at(function, start)
-        if not first.finite:
-            return first
-        bends, axes = np.linalg.eigh(first.curvature)
-        basis = axes / np.sqrt(bends + _RIDGE)
+    def __init__(self, likelihood: CutLikelihood) -> None:
+        self._function, start, ridge = likelihood.with_gradient, likelihood.start, likelihood.ridge
+        self._centre, self._slope = np.empty((2, len(start)))
+        self._curvature = np.empty((len(start), len(start)))
+        self.expand_among(start[None])
+        if not self.finite:
+            return
+        bends, axes = np.linalg.eigh(self._curvature + np.diag(ridge))
+        basis, height = axes / np.sqrt(bends), likelihood.value(start)
 
         def depth(z: np.ndarray) -> tuple[float, np.ndarray]:
-            both = function(start + (move := basis @ z))
+            both = self._function(start + (move := basis @ z))
             if not np.isfinite(both).all():
                 return 1e30, np.zeros_like(z)
-            return first.height - both[0] + _RIDGE * move @ move / 2, (
-                _RIDGE * move - both[1:]
-            ) @ basis
+            pull = ridge * move
+            return height - both[0] + pull @ move / 2, (pull - both[1:]) @ basis
 
         options = {"gtol": 0.03, "maxiter": 200, "maxcor": 30}
         found = optimize.minimize(depth, 0 * start, jac=True, method="L-BFGS-B", options=options)
-        return cls._at(function, start + basis @ found.x)
+        self.expand_among((start + basis @ found.x)[None])
 
-    @classmethod
-    def _at(cls, function: Callable[[np.ndarray], np.ndarray], centre: np.ndarray) -> "Quadratic":
-        both = function(centre)
-        changes = np.array([both - function(centre + h) for h in _STEP * np.eye(len(centre))])
-        curvature = (changes[:, 1:] + changes[:, 1:].T) / (2 * _STEP)
-        if np.isfinite(curvature).all():
-            bends, axes = np.linalg.eigh(curvature)
-            curvature = axes * np.abs(bends) @ axes.T
-        return cls(centre, both[0], both[1:], curvature)
+    def expand_among(self, points: np.ndarray) -> None:
+        """Take the likelihood's curvature at the points' mean, and its average slope over them."""
+        self._centre[:] = centre = points.mean(axis=0)
+        self._slope[:] = np.mean([self._function(point)[1:] for point in points], axis=0)
+        steps, here = _STEP * np.eye(len(centre)), self._function(centre)
+        changes = np.array([(here - self._function(centre + h))[1:] for h in steps])
+        self._curvature[:] = (changes + changes.T) / (2 * _STEP)
+        if self.finite:
+            bends, axes = np.linalg.eigh(self._curvature)
+            self._curvature[:] = axes * np.abs(bends) @ axes.T
 
     @property
     def finite(self) -> bool:
         """Whether the likelihood could be expanded."""
-        return bool(np.isfinite(self.curvature).all())
+        return bool(np.isfinite(self._curvature).all() and np.isfinite(self._slope).all())
 
     def __call__(self, vector: Any) -> Any:
-        """Its value at an array or a tensor."""
-        move = vector - self.centre
-        return self.height + (move * (self.slope - move @ self.curvature / 2)).sum()
+        """Its value at an array, or at a tensor. Compiled code follows later expansions."""
+        parts: list[Any] = [self._centre, self._slope, self._curvature]
+        if isinstance(vector, pt.TensorVariable):
+            parts = [shared(part, borrow=True) for part in parts]
+        centre, slope, curvature = parts
+        move = vector - centre
+        return (move * (slope - move @ curvature / 2)).sum()

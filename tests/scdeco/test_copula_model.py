@@ -269,9 +269,21 @@ def test_the_guides_likelihood_is_the_models_even_for_centred_effects():
     assert cut.value(vector) == pytest.approx(logp_at(model, **point)["y"].sum())
 
 
+def test_a_guide_suits_sparse_counts_whose_effects_the_priors_hold():
+    cells = pd.DataFrame({"donor": np.arange(2400) // 300, "Group": ["a", "b"] * 1200})
+    truth = {"beta1": (-1, 0), "beta2": (-1, 0), "alpha1": 0.3, "alpha2": 0.3, "tau": (1, 0.5)}
+    data = simulate("NB", cells, correlation="~ Group", **truth, random_seed=1)
+    builder = CopulaModel(data, FEATURES, "NB", correlation="~ Group + (Group | donor)")
+    fit = builder.fit(draws=150, chains=1, **QUIET)
+    assert fit.run.sampler == "guided"
+    assert fit.idata["sample_stats"]["acceptance_rate"].mean() > 0.7
+    assert fit.summary().loc["alpha1", "estimate"] == pytest.approx(0.3, rel=0.25)
+
+
 def test_nuts_stands_in_where_a_quadratic_would_be_a_poor_guide():
     shape = {"correlation": "~ 1 + (1 | donor)", "mean": "~ 1"}
-    data = simulate("GA", donors(60, 30), **shape, beta1=2, beta2=2, tau=2, random_seed=2)
+    truth = {"beta1": 2, "beta2": 2, "tau": 2, "group_sd": 2}
+    data = simulate("GA", donors(60, 30), **shape, **truth, random_seed=2)
     builder = CopulaModel(data, FEATURES, "GA", **shape)
     assert builder.default_sampler() == "nuts"
     assert builder.fit("guided", draws=20, tune=20, chains=1, **QUIET).run.sampler == "nuts"
