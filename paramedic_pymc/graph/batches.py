@@ -37,7 +37,7 @@ def sampled_batches(study: Study, sigma_xi: float) -> Batches | None:
     for dim in ("major", "non_major"):
         if has_dim(dim) and len(basis):
             variable = pm.Normal(f"{dim}_batch_effect", 0, sigma_xi, dims=(dim, "batch_contrast"))
-            block(coordinate(variable), along=dim)
+            block(coordinate(variable), along=dim, every=2)  # many reads pin them, so they mix fast
             contrasts.append(variable)
             departures.append(variable @ basis)
         else:
@@ -72,6 +72,7 @@ def pool_runs(study: Study, run_reads: np.ndarray, batches: Batches | None) -> T
     depth = study.reads.to_numpy().sum(axis=1)
     start = np.log(depth[n:] / depth[study.run_sample[n:]])
     run_depth = declare(pm.Flat("run_depth", dims="further_run"), Role.RUN_DEPTH, start)
+    block(run_depth, along="further_run", every=2)
     by_run = by_run[:, n:].inc(run_depth)
     pooled = pt.log(pt.exp(by_run[:, :n])[:, study.run_sample[n:]].inc(pt.exp(by_run[:, n:])))
     pm.Potential("split_between_runs", run_reads * (by_run - pooled[:, study.run_sample]))

@@ -17,7 +17,7 @@ from paramedic_pymc.moves import Rates, Role, behind, block, join, slide
 
 type SlopePrior = Callable[[np.ndarray], tuple[TensorVariable, TensorVariable]]
 
-_FEW_CELLS = 4000
+FEW_CELLS = 4000  # over which a pass costs little beside the rest of a move
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,11 @@ def _move_slopes(
     # What all taxa share is traded against what each has of its own.
     for term in [*terms, *(1.0 * siblings for siblings in factors if siblings.sum() > 1)]:
         rates = {own: term, response.intercept: pivots @ term, response.level: -columns @ term}
-        slide(rates | {shared: -term}, spare_spike=True, every=4)
+        slide(
+            rates | {shared: -term},
+            spare_spike=True,
+            every=2 if study.reads.size < FEW_CELLS else 4,
+        )
         slide(rates | {shared: -term}, every=2 + len(terms) // 5)
         slide(rates, every=3 + len(terms) // 5)
 
@@ -254,8 +258,8 @@ def _move_group(
 ) -> None:
     index, dim, values = group.term.index, group.term.dim, group.values
     own, shared, level = group.own, group.shared, response.level
-    # A small study says little on the groups' scale, and a pass over its cells costs little.
-    repeat, every = (3, 1) if information.size < _FEW_CELLS else (1, 3)
+    # A small study says little on the groups' scale.
+    repeat, every = (3, 1) if information.size < FEW_CELLS else (1, 3)
     join(own, along=("taxon", dim), repeat=repeat)
     # An effect follows its standard deviation as far as its prior, and not its data, holds it.
     precision = np.zeros((len(group.term.levels), len(information)))

@@ -59,14 +59,11 @@ class Efficiencies:
         ``count`` sequenced taxa. The errors of the many others average out, so they enter with
         their expected value.
         """
-        modelled = len(arrangement.spike_ins) + arrangement.unassayed.stop  # rare ones are alike
-        reads = counted_reads(study, arrangement)[:modelled]
-        reads[:, ~reads.any(axis=0)] = 1.0  # stays finite
-        shares, others = np.split(reads / reads.sum(axis=0), [count])
+        shares, others = np.split(_read_shares(study, arrangement), [count])
         if study.batches is not None and self.batches is not None:
             departures = self.batches.major if count == arrangement.n_major else None
             departures = self.batches.sequenced[:count] if departures is None else departures
-            shares = shares * pt.exp(-departures)[:, study.batches.codes[: reads.shape[1]]]
+            shares = shares * pt.exp(-departures)[:, study.batches.codes[: shares.shape[1]]]
         inverse = pt.exp(-leading) @ shares
         return pt.log(
             inverse + others.sum(axis=0) * pt.exp(-self.typical) if len(others) else inverse
@@ -78,6 +75,14 @@ def counted_reads(study: Study, arrangement: Arrangement) -> np.ndarray:
     reads = study.usable_reads(arrangement.sequenced.union(arrangement.rare, sort=False))
     reads[: 0 if study.totals_include_spike_ins else len(arrangement.spike_ins)] = 0.0
     return reads[:, : len(study.sample_ids)]
+
+
+def _read_shares(study: Study, arrangement: Arrangement) -> np.ndarray:
+    """Those reads' shares, among the modelled taxa. The rare ones are taken to be like them."""
+    modelled = len(arrangement.spike_ins) + arrangement.unassayed.stop
+    reads = counted_reads(study, arrangement)[:modelled]
+    reads[:, ~reads.any(axis=0)] = 1.0  # stays finite
+    return reads / reads.sum(axis=0)
 
 
 def equal_efficiencies(arrangement: Arrangement) -> Efficiencies:
@@ -149,8 +154,7 @@ def with_bias(
     count = len(arrangement.sequenced)
     bias = efficiencies.log_mean_inverse(study, arrangement, efficiencies.relative, count)
     if scatter is not None:  # it raises the log of a sum of many taxa, but not that of one
-        reads = counted_reads(study, arrangement)
-        shares = (reads / np.maximum(reads.sum(axis=0), 1))[:count]
+        shares = _read_shares(study, arrangement)
         bias -= scatter**2 @ (shares * (1 - shares)) / 2
     return replace(efficiencies, bias=bias)
 

@@ -9,7 +9,13 @@ from scipy import special
 
 from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.study import Study
-from paramedic_pymc.graph.effects import Effects, Response, sampled_effects, stored_effects
+from paramedic_pymc.graph.effects import (
+    FEW_CELLS,
+    Effects,
+    Response,
+    sampled_effects,
+    stored_effects,
+)
 from paramedic_pymc.graph.variables import stored
 from paramedic_pymc.moves import Role, block, coordinate, declare, join, slide
 from paramedic_pymc.priors import Priors
@@ -56,14 +62,12 @@ def sampled_presence(
         sd = pm.Deterministic("sigma_richness", pt.sqrt(variance))
         slide({Role.RICHNESS: -1, sampled: 1})
         # Log odds beyond a few all look alike, so their common scale is weakly known.
-        scales = {variance: 2, **effects.group_scales}
-        slide(
-            scales,
-            {Role.RICHNESS: 1, sampled: 1, **effects.group_effects},
-            every=3,
-        )
+        # With many samples, steps of that scale are too short to repay a pass over the cells.
+        every = 1 if seen.size < FEW_CELLS else 2 if len(seen) < 500 else 8
+        stretched = {Role.RICHNESS: 1, sampled: 1, **effects.group_effects}
+        slide({variance: 2, **effects.group_scales}, stretched, every=every + 1)
         about = {Role.RICHNESS: effects.shared}
-        slide({variance: 2}, {Role.RICHNESS: 1}, about=about, every=2)
+        slide({variance: 2}, {Role.RICHNESS: 1}, about=about, every=every)
     return _log_odds(intercept, effects, sd)
 
 

@@ -96,7 +96,7 @@ def _scatter(
         slide({centre: 1, anchors: 1}, every=3)
         # An anchor whose scatter may be near 0 forms a funnel with the samples' rates. When
         # anchors are few among many taxa, more turns for them cost next to nothing.
-        for _ in range(min(len(arrangement.taxa) // (60 * arrangement.n_anchors), 12)):
+        for _ in range(min(len(arrangement.taxa) // (30 * arrangement.n_anchors), 12)):
             block(anchors, along="anchor")
             block(Role.RATE, along="sample_id")
             block(centre)

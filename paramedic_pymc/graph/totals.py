@@ -9,7 +9,7 @@ from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.study import Study
 from paramedic_pymc.graph.efficiencies import Efficiencies, counted_reads
 from paramedic_pymc.graph.variables import has_dim, stored
-from paramedic_pymc.moves import Role, coordinate, declare, slide
+from paramedic_pymc.moves import Role, behind, coordinate, declare, slide
 
 # The scale of a Student-t with four degrees of freedom: a standard deviation of 0.28.
 TYPICAL_ERROR = 0.2
@@ -26,10 +26,16 @@ def sampled_efficiencies_in_total(
     major = efficiencies.major
     if not arrangement.calibrates_totals:
         return major
-    sd = pm.InverseGamma("total_efficiency_variance", 2.0, 0.5) ** 0.5
-    in_total = pm.Normal("total_efficiency", major, sd, dims="major")
+    variance = pm.InverseGamma("total_efficiency_variance", 2.0, 0.5)
+    in_total = pm.Normal("total_efficiency", major, variance**0.5, dims="major")
     coordinate(in_total, Role.EFFICIENCY_IN_TOTAL)
     slide({in_total: 1, Role.CALIBRATION: 1}, repeat=2)
+    slide({variance: 2}, {in_total: 1}, about={in_total: major}, repeat=2)
+    # Totals say little of each dominant taxon, so its two efficiencies move as one.
+    for dominant in behind(efficiencies.dominant, "dominant"):
+        unit = np.arange(arrangement.n_major) - arrangement.n_anchors
+        slide({dominant: 1, in_total: unit >= 0}, along="dominant", units={in_total: unit})
+        slide({Role.EFFICIENCY_VARIANCE: 2}, {dominant: 1, in_total: unit >= 0})
     pm.Deterministic("total_factor", pt.exp(major - in_total), dims="major")
     return in_total
 
