@@ -57,17 +57,20 @@ def by_series(cells: np.ndarray, log_mass: np.ndarray) -> np.ndarray:
             work[12, i], work[13, i], work[14, i] = cells[4, start + i], 1.0, 1.0
             most = max(most, needed[start + i])
 
-        for k in range(1, int(most) + 1):
-            per_k = 1.0 / k
+        for k in range(1, int(most) + 1, 2):  # two terms at a time, for half the loads and stores
+            per_k, per_next = 1.0 / k, 1.0 / (k + 1)
             rise, fall = math.sqrt(per_k), math.sqrt(1.0 - per_k)
+            next_rise, next_fall = math.sqrt(per_next), math.sqrt(1.0 - per_next)
             for i in range(size):
-                work[13, i] *= work[12, i]
-                product = (work[8, i] - work[9, i]) * (work[10, i] - work[11, i])
-                work[14, i] += work[13, i] * per_k * product
+                odd = (work[8, i] - work[9, i]) * (work[10, i] - work[11, i])
                 for bound in range(4):
-                    last = work[8 + bound, i]
-                    work[8 + bound, i] = work[bound, i] * rise * last - fall * work[4 + bound, i]
-                    work[4 + bound, i] = last
+                    edge, last = work[bound, i], work[8 + bound, i]
+                    work[4 + bound, i] = between = edge * rise * last - fall * work[4 + bound, i]
+                    work[8 + bound, i] = edge * next_rise * between - next_fall * last
+                even = (work[4, i] - work[5, i]) * (work[6, i] - work[7, i])
+                power = work[13, i] * work[12, i]
+                work[13, i] = power * work[12, i]
+                work[14, i] += power * per_k * odd + work[13, i] * per_next * even
 
         logs, wanted = result[start:], needed[start:]
         for i in range(size):
