@@ -3,6 +3,7 @@
 import sys
 import warnings
 from functools import cache
+from itertools import combinations
 
 import known_truth
 import numpy as np
@@ -55,10 +56,9 @@ def swaps():
         cells.assign(arm=(cells["Group"] == "Post") ^ (rng.random(8) < 0.5)[donor]) for _ in SEEDS
     )
     report_null("Pre and Post swapped", (screen(counts, t, **OPTIONS) for t in swapped))
-    arms = (cells.assign(arm=(rng.permutation(8) % 2)[donor]) for _ in SEEDS)
-    report_null(
-        "Patients in random arms", (screen(counts, t, mean="~ Group", **OPTIONS) for t in arms)
-    )
+    arms = (cells.assign(arm=np.isin(donor, (0, *rest))) for rest in combinations(range(1, 8), 3))
+    runs = (screen(counts, table, mean="~ Group", **OPTIONS) for table in arms)
+    report_null("Every split of the patients into two arms", runs)
 
 
 def simulated():
