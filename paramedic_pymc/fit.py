@@ -21,6 +21,7 @@ from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.inputs import prepare
 from paramedic_pymc.data.taxonomy import groups_at
 from paramedic_pymc.results import comparisons, differential, load, predictive, tables
+from paramedic_pymc.results.amounts import Amounts
 from paramedic_pymc.results.fitted import Fitted
 from paramedic_pymc.results.groups import Grouping, Groups
 from paramedic_pymc.results.means import Means
@@ -85,7 +86,7 @@ class ParamedicFit(Fit):
             efficiency, where a sample has one. ``assayed`` says whether qPCR measured that cell.
         """
         self._require_units()
-        return self.mark(tables.concentrations(self._recovery, self._groups(groups, rank), prob))
+        return self.mark(self._amounts.concentrations(self._groups(groups, rank), prob))
 
     def proportions(
         self, groups: Grouping | None = None, prob: float = 0.95, *, rank: str | None = None
@@ -102,7 +103,7 @@ class ParamedicFit(Fit):
         DataFrame
             A row for each ``sample_id`` and ``taxon``. ``naive`` is the share of the reads.
         """
-        return self.mark(tables.proportions(self._recovery, self._groups(groups, rank), prob))
+        return self.mark(self._amounts.proportions(self._groups(groups, rank), prob))
 
     def expected(
         self,
@@ -144,7 +145,7 @@ class ParamedicFit(Fit):
             A row for each ``sample_id``.
         """
         self._require_units()
-        ids, draws = self.builder.study.sample_ids, self._recovery.totals
+        ids, draws = self.builder.study.sample_ids, self._amounts.total_draws()
         return self.mark(pd.DataFrame({"sample_id": ids, **interval(draws, prob)}))
 
     def concentration_draws(
@@ -203,12 +204,10 @@ class ParamedicFit(Fit):
             raise InputError(f"kind is {kind!r}. Choose from {listing(summaries)}.")
         names = self.builder.study.taxa
         columns, assay = _positions(names, taxa, "taxa"), predictive.Assay(self._recovery)
-        table = tables.by_cell(
-            self._recovery,
-            names[columns],
-            lambda sample, drawn: summaries[kind](assay(sample, drawn.log_mu)[:, columns], prob),
+        found = self._recovery.each_sample(
+            lambda sample, drawn: summaries[kind](assay(sample, drawn.log_mu)[:, columns], prob)
         )
-        return self.mark(table)
+        return self.mark(tables.by_cell(self.builder.study.sample_ids, names[columns], found))
 
     def discordant(self, threshold: float = 0.5) -> pd.DataFrame:
         """List the cells whose reads and qPCR disagree.
@@ -318,7 +317,8 @@ class ParamedicFit(Fit):
         """
         self._require_units()
         compared, rng = self._comparisons(contrast), np.random.default_rng([self.run.seed, 7])
-        draws = load.coefficients(rng, np.log(self._recovery.totals), self.builder.study.design)
+        log_totals = np.log(self._amounts.total_draws())
+        draws = load.coefficients(rng, log_totals, self.builder.study.design)
         steps = [(c.settings[1] - c.settings[0]).mean(axis=0) / c.units for c in compared]
         table = pd.DataFrame(
             {"term": [c.term for c in compared], **interval(draws @ np.transpose(steps), prob)}
@@ -381,8 +381,8 @@ class ParamedicFit(Fit):
         _refuse_anchors_as_samples(given, builder.tables)
         study = prepare(given, options, builder.qpcr_model, builder.study)
         graph = builder.stored_graph(study, fitted.arrangement)
-        new = with_new_samples(replace(fitted, study=study, graph=graph))
-        table = tables.concentrations(Recovery(new), summed, prob)
+        fitted = with_new_samples(replace(fitted, study=study, graph=graph))
+        table = Amounts(Recovery(fitted, new=True)).concentrations(summed, prob)
         table.attrs["notes"] = study.notes
         return self.mark(table)
 
@@ -429,6 +429,10 @@ class ParamedicFit(Fit):
     @cached_property
     def _recovery(self) -> Recovery:
         return Recovery(self._fitted)
+
+    @cached_property
+    def _amounts(self) -> Amounts:
+        return Amounts(self._recovery)
 
     @cached_property
     def _means(self) -> Means:

@@ -12,6 +12,7 @@ from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.arguments import probability, whole
+from omics_pymc.backend.flags import in_numpy
 from omics_pymc.collector import collecting_seldom
 
 _BATCH = 128  # draws at a time, as a tensor may pass through every cell of the data
@@ -45,13 +46,14 @@ class OverDraws:
     ) -> None:
         batches = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in variables}
         self._ndims = [output.ndim for output in outputs]
-        self._function = pm.compile(
-            [*batches.values(), *inputs],
-            vectorize_graph(list(outputs), batches),
-            mode="FAST_COMPILE",
-            on_unused_input="ignore",
-            allow_input_downcast=True,
-        )
+        with in_numpy():
+            self._function = pm.compile(
+                [*batches.values(), *inputs],
+                vectorize_graph(list(outputs), batches),
+                mode="FAST_COMPILE",
+                on_unused_input="ignore",
+                allow_input_downcast=True,
+            )
 
     def __call__(self, draws: Sequence[np.ndarray], *arguments: Any) -> list[np.ndarray]:
         """Evaluate the outputs. Draws lie along axis 0, of each variable and of each result."""

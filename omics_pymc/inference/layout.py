@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pymc.initial_point import make_initial_point_fn
 from pytensor import config
 
+from omics_pymc.backend.flags import in_numpy
 from omics_pymc.errors import InputError, listing
 from omics_pymc.inference.transforms import Asinh
 
@@ -58,7 +59,8 @@ class Layout:
                 f"Initial values were given for {listing(unknown)}, which the model does not "
                 f"sample. Its free variables are {listing(names, 30)}."
             )
-        point = make_initial_point_fn(model=model, overrides=dict(start or {}))(0)
+        with in_numpy():
+            point = make_initial_point_fn(model=model, overrides=dict(start or {}))(0)
         slots, offset = {}, 0
         for rv in model.free_RVs:
             value_name = model.rvs_to_values[rv].name

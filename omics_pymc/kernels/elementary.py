@@ -110,6 +110,14 @@ def log1p(x: float) -> float:
 
 
 @inline
+def log_sum(x: float, y: float) -> tuple[float, float]:
+    """``log(exp(x) + exp(y))``, and the share of the sum that `y` makes up."""
+    ratio = exp(-abs(x - y)) if x != y else 1.0
+    total = (x if x > y else y) + log(1.0 + ratio)
+    return total, (ratio if x > y else 1.0) / (1.0 + ratio)
+
+
+@inline
 def erfcx(x: float) -> float:
     """``exp(x**2) * erfc(x)`` for ``x >= 0``."""
     inverse = 1.0 / (x + 4.0)

@@ -1,12 +1,14 @@
-"""The Poisson-lognormal kernel as a differentiable PyTensor function."""
+"""The kernels that both models use, as differentiable PyTensor functions."""
 
 from functools import cache
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
-from omics_pymc.kernels import poisson_lognormal
+from omics_pymc.backend.linking import from_python
+from omics_pymc.kernels import poisson_lognormal, vectors
 from omics_pymc.kernels.op import KernelOp
 
 
@@ -15,6 +17,23 @@ class PoissonLognormal(KernelOp):
 
     kernel = staticmethod(poisson_lognormal.log_probability)
     differentiable = (1, 2)
+
+
+class LogSum(KernelOp):
+    """``log(exp(x) + exp(y))``, of two vectors."""
+
+    kernel = staticmethod(vectors.log_sums)
+    differentiable = (0, 1)
+
+
+class LogNormalCdf(KernelOp):
+    """``log(Phi(x))``, of a vector."""
+
+    kernel = staticmethod(vectors.log_normal_cdfs)
+    differentiable = (0,)
+
+
+log_sum, log_normal_cdf = LogSum(), LogNormalCdf()
 
 
 @cache
@@ -32,3 +51,10 @@ def log_poisson_lognormal(count: TensorLike, mean: TensorLike, sd: TensorLike) -
     if count.ndim == 1:
         return PoissonLognormal()(count[:, None], mean[:, None], sd, _splines())[:, 0]
     return PoissonLognormal()(count, mean, sd, _splines())
+
+
+def log_chance_of_zero(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """The Poisson-lognormal's log probability of 0, for an array with one ``sd`` a row."""
+    inputs = pt.dmatrix(), pt.dmatrix(), pt.dvector(), _splines()
+    arrays = np.zeros(mean.shape), mean.astype(float), sd.astype(float), poisson_lognormal.tables()
+    return from_python(PoissonLognormal.kernel, inputs)(False, *arrays)[0]

@@ -256,6 +256,9 @@ def log_probability(
         log_sd[j] = log(sd[j])
     waiting, n_waiting = np.empty((2, count.size + 1), np.uint32), np.uint64(0)  # rows, columns
     for j in range(height):
+        if width == 1:  # a curve of zeros for one cell costs more than the Laplace form
+            waiting[0, j], waiting[1, j], n_waiting = j, 0, np.uint64(j + 1)
+            continue
         shrink, tabulated = 1.0 / math.sqrt(1.0 + sd[j] ** 2), _LOG_SD[0] <= log_sd[j] <= _LOG_SD[1]
         for i in range(width):
             position = mean[j, i] * shrink

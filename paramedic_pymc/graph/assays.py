@@ -6,12 +6,14 @@ to sequencing, and qPCR measures what little there is.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from omics_pymc.kernels.ops import log_sum
 from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.data.rough import NOT_SEQUENCED
 from paramedic_pymc.data.study import Study
@@ -77,7 +79,7 @@ def log_assayed(
     # Each explanation is a prior on the concentration, and a log weight.
     share, n = qpcr_model.discordant_share(), len(taxon)
     present = mean[at], spreads.assayed_sd[taxon]
-    log_present = 0.0 if presence is None else -pt.softplus(-presence[at])
+    log_present = 0.0 if presence is None else -log_sum(np.zeros(n), -presence[at])
     priors, weights = [present], [pt.zeros(n) + np.log1p(-share) + log_present]
     disagree = np.log(share) + reads_alone(*at) if share else pt.full(n, _IMPOSSIBLE)
     if share:
@@ -86,7 +88,7 @@ def log_assayed(
     if presence is not None:
         floor = absent_floor(arrangement)[taxon] - study.log_conversion[sample]
         priors.append((floor, pt.full(n, ABSENT_SD)))
-        if_absent = pt.logaddexp(np.where(reads[at] > 0, _IMPOSSIBLE, np.log1p(-share)), disagree)
+        if_absent = log_sum(np.where(reads[at] > 0, _IMPOSSIBLE, np.log1p(-share)), disagree)
         weights.append(if_absent + log_present - presence[at])
 
     # Only the first explanation ties the reads to the concentration.
@@ -102,9 +104,9 @@ def log_assayed(
         n,
     )
     logp, state = qpcr_model.integrate(cells, measurements.tiled(len(priors)), community.parameters)
-    terms = logp.reshape((len(priors), n)) + pt.stack(weights)
-    total = logp if len(priors) == 1 else pt.logsumexp(terms, axis=0)
-    chance = pt.exp(terms - total)
+    terms = [logp[k * n : (k + 1) * n] + weight for k, weight in enumerate(weights)]
+    total = reduce(log_sum, terms)
+    chance = pt.exp(pt.stack(terms) - total)
     discordant = chance[1] if share else pt.zeros(n)
     if share and presence is not None:
         discordant += chance[2] * pt.exp(disagree - if_absent)

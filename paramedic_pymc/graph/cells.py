@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from omics_pymc.kernels.ops import log_poisson_lognormal
+from omics_pymc.kernels.ops import log_chance_of_zero, log_poisson_lognormal
 from paramedic_pymc.kernels import conditional
-from paramedic_pymc.kernels.ops import log_chance_of_zero, with_absence
+from paramedic_pymc.kernels.ops import with_absence
 from paramedic_pymc.qpcr.cells import Recovered
 
 # Absent means too scarce to be sequenced. A common taxon's log concentration then lies about this

@@ -1,16 +1,10 @@
 """Differentiable PyTensor functions for a cell with its concentration integrated out."""
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
-import pytensor
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.kernels import quadrature
 from omics_pymc.kernels.op import KernelOp
-from omics_pymc.kernels.ops import log_poisson_lognormal
 from paramedic_pymc.kernels import absence, censored
 
 
@@ -35,19 +29,6 @@ class Absence(KernelOp):
 
     kernel = staticmethod(absence.log_probability)
     differentiable = (0, 1)
-
-
-def log_chance_of_zero(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """The Poisson-lognormal's log probability of no reads, for an array with one ``sd`` a row."""
-    return _zero_function()(mean, sd)
-
-
-@cache
-def _zero_function() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    mean, sd = pt.dmatrix(), pt.dvector()
-    logp = log_poisson_lognormal(pt.zeros_like(mean), mean, sd)
-    values = logp.owner.op.with_gradient(False)(*logp.owner.inputs)
-    return pytensor.function([mean, sd], values, mode="FAST_COMPILE")
 
 
 def with_absence(

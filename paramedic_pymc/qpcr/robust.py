@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from omics_pymc.errors import InputError
-from omics_pymc.kernels.ops import log_poisson_lognormal
+from omics_pymc.kernels.ops import log_normal_cdf, log_poisson_lognormal
 from paramedic_pymc.data.arrangement import Arrangement
 from paramedic_pymc.kernels import conditional
 from paramedic_pymc.kernels.ops import CensoredCell
@@ -86,7 +86,7 @@ class RobustQpcr(QpcrModel):
             logp = logp[below].inc(CensoredCell()(*arguments))
         if len(alone := np.flatnonzero(~sequenced & (n_below > 0))):
             margin = ((ceiling - mean) / pt.sqrt(variance + noise))[alone]
-            logp = logp[alone].inc(pm.logcdf(pm.Normal.dist(), margin))
+            logp = logp[alone].inc(log_normal_cdf(margin))
         state = cells.state() | {"below": pt.as_tensor(n_below), "ceiling": ceiling, "noise": noise}
         state |= {"given_qpcr": mean, "variance": variance, "edge": edge, "shape": shape}
         return Integral(logp, state)

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
 import numpy as np
-import pytensor.tensor as pt
 
 from omics_pymc.inference.settings import available_cores
 from paramedic_pymc.graph import assays, cells
@@ -22,21 +21,23 @@ from paramedic_pymc.results.fitted import Fitted
 FEWEST_DRAWS, MOST_DRAWS = 1000, 4000
 _CELL_DRAWS = 20_000_000
 _CHUNK = 4_000_000
+_UNKNOWN_SD = 7.0  # of a log concentration
 
 
 class Recovery:
     """Concentrations for a fitted model's samples.
 
     Each sample has a random stream of its own, so that every table of a fit summarises the same
-    draws, whichever samples it asks for.
+    draws, whichever samples it asks for. If the samples are ``new`` to the fit, its rare taxa may
+    turn up in any amount, so there their reads alone decide.
     """
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, new: bool = False) -> None:
         study, arrangement = fitted.study, fitted.arrangement
         wanted = _CELL_DRAWS // (len(study.sample_ids) * len(study.taxa))
         self.fitted = fitted.thinned(int(np.clip(wanted, FEWEST_DRAWS, MOST_DRAWS)))
         self.measurements = Measurements.of(study, arrangement)
-        self._sums: dict[int, np.ndarray] = {}
+        self._doubt = _UNKNOWN_SD * new * arrangement.taxa.isin(arrangement.rare)
 
     def each_sample[T](
         self, summarise: Callable[[int, Recovered], T], samples: np.ndarray | None = None
@@ -49,23 +50,16 @@ class Recovery:
 
         def work(sample: int, draw: Callable[[], Recovered]) -> T:
             shift = study.log_conversion[sample]
-            drawn = Recovered(*(part[:, order] + shift for part in draw()))
-            if sample not in self._sums:
-                with np.errstate(over="ignore"):
-                    self._sums[sample] = np.exp(drawn.log_mu).sum(axis=1)
-            return summarise(sample, drawn)
+            return summarise(sample, Recovered(*(part[:, order] + shift for part in draw())))
 
-        chunks = (positions[start : start + size] for start in range(0, len(positions), size))
+        results: list[T] = []
+        running: Iterator[T] = iter(())
         with ThreadPoolExecutor(available_cores()) as pool:
-            return [result for chunk in chunks for result in pool.map(work, chunk, prepare(chunk))]
-
-    @property
-    def totals(self) -> np.ndarray:
-        """Draw by sample: the sum of the concentrations, which any earlier table has left."""
-        samples = np.arange(len(self.fitted.study.sample_ids))
-        if len(lacking := np.setdiff1d(samples, list(self._sums))):
-            self.each_sample(lambda *_: None, lacking)
-        return np.column_stack([self._sums[sample] for sample in samples.tolist()])
+            for start in range(0, len(positions), size):  # prepared while the last chunk is drawn
+                chunk = positions[start : start + size]
+                earlier, running = running, pool.map(work, chunk, prepare(chunk))
+                results += earlier
+            return [*results, *running]
 
     @property
     def discordant(self) -> np.ndarray:
@@ -93,6 +87,8 @@ class Recovery:
         evaluate = fitted.by_sample(matrices)
 
         def draw(sample: int, given: cells.Conditional) -> Recovered:
+            if (doubt := self._doubt * (reads[sample] > 0)).any():
+                given = given._replace(sd=np.hypot(sd, doubt), spread=np.hypot(spread, doubt))
             drawn = cells.draw(
                 np.random.default_rng([fitted.seed, 2, sample]), reads[sample], given
             )
@@ -117,13 +113,14 @@ class Recovery:
         if not isinstance(fitted.graph, Collapsed) or (found := fitted.graph.explanations) is None:
             return draws, discordant
         rng = np.random.default_rng([fitted.seed, 3])
-        state = [pt.broadcast_to(part, (found.chance.size,)) for part in found.state.values()]
-        evaluate = fitted.function([found.chance, found.discordant, *state])
+        evaluate = fitted.function([found.chance, found.discordant, *found.state.values()])
         size = max(_CHUNK // (32 * n_cells), 1)
         for start in range(0, fitted.n_draws, size):
             batch = slice(start, start + size)
             chance, disagree, *values = evaluate(draws=batch)
             discordant += disagree.sum(axis=0) / fitted.n_draws
+            shape = len(chance), chance[0].size
+            values = [np.broadcast_to(part.reshape(len(part), -1), shape) for part in values]
             named = dict(zip(found.state, values, strict=True))
             drawn = assays.draw(rng, fitted.qpcr_model, chance, disagree, named)
             draws.log_mu[batch], draws.log_sequenced[batch] = drawn

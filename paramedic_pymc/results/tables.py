@@ -1,6 +1,6 @@
 """Tables with a row for each cell, setting or efficiency."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import batched
 
 import numpy as np
@@ -11,53 +11,23 @@ from scipy import special
 from omics_pymc.arguments import probability
 from omics_pymc.inference.draws import interval
 from omics_pymc.io.tables import Table, labels
-from paramedic_pymc.qpcr.cells import Recovered
 from paramedic_pymc.results.comparisons import setting
 from paramedic_pymc.results.fitted import Fitted
 from paramedic_pymc.results.groups import Groups
 from paramedic_pymc.results.means import Means
-from paramedic_pymc.results.recovery import Recovery
 from paramedic_pymc.results.settings import read_settings
 
 _SETTINGS_AT_ONCE = 16
 
 
-def by_cell(
-    recovery: Recovery, taxa: pd.Index, summarise: Callable[[int, Recovered], dict[str, np.ndarray]]
-) -> pd.DataFrame:
-    """A row for each sample and taxon."""
-    ids, found = recovery.fitted.study.sample_ids, recovery.each_sample(summarise)
+def by_cell(ids: pd.Index, taxa: pd.Index, found: Sequence[dict[str, np.ndarray]]) -> pd.DataFrame:
+    """A row for each sample and taxon, from each sample's columns."""
     columns = {name: np.concatenate([sample[name] for sample in found]) for name in found[0]}
     cells = {
         "sample_id": ids.repeat(len(taxa)),
         "taxon": taxa[np.tile(np.arange(len(taxa)), len(ids))],
     }
     return pd.DataFrame(cells | columns)
-
-
-def concentrations(recovery: Recovery, groups: Groups, prob: float) -> pd.DataFrame:
-    """Each group's concentration in each sample, beside the naive estimate."""
-    study = recovery.fitted.study
-    table = by_cell(
-        recovery, groups.names, lambda _, drawn: interval(groups.sum(np.exp(drawn.log_mu)), prob)
-    )
-    unmeasured = study.mean_qpcr.reindex(columns=study.taxa).isna().to_numpy(dtype=int)
-    return table.assign(
-        naive=groups.sum(study.naive().to_numpy()).ravel(),
-        assayed=groups.sum(unmeasured).ravel() == 0,
-    )
-
-
-def proportions(recovery: Recovery, groups: Groups, prob: float) -> pd.DataFrame:
-    """Each group's share of each sample, beside its share of the reads."""
-    study = recovery.fitted.study
-    table = by_cell(
-        recovery,
-        groups.names,
-        lambda _, drawn: interval(groups.sum(special.softmax(drawn.log_mu, axis=1)), prob),
-    )
-    reads = study.sample_reads[study.taxa]
-    return table.assign(naive=groups.sum(reads.div(reads.sum(axis=1), axis=0).to_numpy()).ravel())
 
 
 def expected(means: Means, new_samples: Table, groups: Groups, prob: float) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from omics_pymc.kernels.ops import log_sum
 from scdeco_pymc.kernels import ops
 from scdeco_pymc.marginals.base import Marginal
 from scdeco_pymc.marginals.expression import PoissonMixture
@@ -40,7 +41,7 @@ def joint_logp(features: Sequence[Observed], rho: TensorVariable) -> TensorVaria
             dropout = own.parameters["dropout"]
             kept = ops.log(1 - dropout) + joint_logp((own.without_dropout(), other), rho)
             lost = ops.log(dropout) + other.marginal.logp(other.y, **other.parameters)
-            return pt.switch(pt.eq(own.y, 0), ops.log_sum(kept, lost), kept)
+            return pt.switch(pt.eq(own.y, 0), log_sum(kept, lost), kept)
 
     if not isinstance(first.marginal, PoissonMixture):
         first, second = (second, first) if isinstance(second.marginal, PoissonMixture) else features

@@ -1,4 +1,4 @@
-"""Sums of probabilities held as logs, and the link functions over arrays."""
+"""Probabilities held as logs, and the link functions over arrays."""
 
 import math
 
@@ -11,14 +11,6 @@ EXP, LOG, LOGISTIC = range(3)
 
 _EXPM1_SERIES = tuple(1 / math.factorial(k + 1) for k in range(7))
 _ROUNDING = 1e-300
-
-
-@inline
-def log_sum(x: float, y: float) -> tuple[float, float]:
-    """``log(exp(x) + exp(y))``, and the share of the sum that `y` makes up."""
-    ratio = exp(-abs(x - y)) if x != y else 1.0
-    total = (x if x > y else y) + log(1.0 + ratio)
-    return total, (ratio if x > y else 1.0) / (1.0 + ratio)
 
 
 @inline

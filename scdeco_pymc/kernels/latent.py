@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from omics_pymc.kernels.elementary import exp, log
+from omics_pymc.kernels.elementary import exp, log, log_sum
 from omics_pymc.kernels.jit import kernel
-from scdeco_pymc.kernels.elementary import log_sum
 from scdeco_pymc.kernels.normal import FAR, tail_quantile
 
 #: Rows of a margin's table. ATOM is 1 where AT is a probability, not a density, and ZERO is 1 where

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
 from omics_pymc.kernels.op import KernelOp
@@ -71,12 +70,6 @@ def log(x: Any) -> TensorVariable:
 def logistic(x: Any) -> TensorVariable:
     """``1 / (1 + exp(-x))``."""
     return _elementwise(x, elementary.LOGISTIC, pt.sigmoid)
-
-
-def log_sum(x: TensorVariable, y: TensorVariable) -> TensorVariable:
-    """``log(exp(x) + exp(y))``."""
-    larger = disconnected_grad(pt.maximum(x, y))
-    return larger + log(exp(x - larger) + exp(y - larger))
 
 
 def beta_tails(

@@ -100,6 +100,15 @@ def test_effects_find_the_changed_taxa(fit):
     np.testing.assert_allclose(backwards["lower"], -table["upper"])
 
 
+def test_a_taxon_that_the_fit_never_saw_is_predicted_from_its_new_reads(fit):
+    # It has half the reads of another, so half the concentration if it is as efficient.
+    counts = DATA.counts.loc[NEW].eval("absent = taxon_01 // 2")
+    table = fit.predict(counts, DATA.samples, DATA.qpcr.loc[NEW]).query("taxon == 'absent'")
+    true = DATA.mu.loc[NEW, "taxon_01"] * DATA.taxa.loc["taxon_01", "e"] / 2
+    assert abs(np.log(table["estimate"] / true.to_numpy()).median()) < 0.4
+    assert covered(table, true) == 1
+
+
 def test_predictions_are_wide_without_qpcr_and_tighten_with_it(fit, cells):
     counts, truth = DATA.counts.loc[NEW].assign(absent=0), DATA.mu.loc[NEW]
     alone, anchored = (
