@@ -282,8 +282,8 @@ def test_a_guide_suits_sparse_counts_whose_effects_the_priors_hold():
 
 def test_nuts_stands_in_where_a_quadratic_would_be_a_poor_guide():
     shape = {"correlation": "~ 1 + (1 | donor)", "mean": "~ 1"}
-    truth = {"beta1": 2, "beta2": 2, "tau": 2, "group_sd": 2}
-    data = simulate("GA", donors(60, 30), **shape, **truth, random_seed=2)
+    truth = {"beta1": 2, "beta2": 2, "tau": 2, "group_sd": 1.5}
+    data = simulate("GA", donors(200, 100), **shape, **truth, random_seed=2)
     builder = CopulaModel(data, FEATURES, "GA", **shape)
     assert builder.default_sampler() == "nuts"
     assert builder.fit("guided", draws=20, tune=20, chains=1, **QUIET).run.sampler == "nuts"
