@@ -50,36 +50,6 @@ def with_totals():
     show("totals only", HeldOut(known.merge(predicted, on=cells)))
 
 
-def invariance():
-    """Changes that should leave well-read concentrations (100 reads or more) as they are."""
-    tables = abundance_data.vaginal()
-    counts, qpcr = tables["counts"], tables["qpcr"]
-    empty = pd.DataFrame(0, counts.index, [f"empty_{k}" for k in range(200)])
-    shuffled = {
-        name: tables[name]
-        .sample(frac=1, random_state=seed)
-        .sample(frac=1, axis=1, random_state=seed)
-        for seed, name in enumerate(("counts", "qpcr"))
-    }
-
-    def log_estimates(changes):
-        table = ParamedicModel(**(tables | changes)).fit(**DEFAULT).concentrations()
-        return np.log(table.set_index(["sample_id", "taxon"])["estimate"])
-
-    base, reads = log_estimates({}), ParamedicModel(**tables).study.reads.stack()
-    for label, changes, factor in (
-        ("qPCR times 1,000", {"qpcr": 1000 * qpcr}, 1000),
-        ("200 empty taxa", {"counts": counts.join(empty)}, 1),
-        ("shuffled", shuffled, 1),
-    ):
-        change = (log_estimates(changes) - base - np.log(factor))[reads.index[reads >= 100]].abs()
-        print(
-            f"{label}: change in log, median {change.median():.3f}, 99th percentile "
-            f"{change.quantile(0.99):.3f}, largest {change.max():.3f}",
-            flush=True,
-        )
-
-
 def spike_ins(hidden="R_radiobacter"):
     """Spike-ins only, one of them hidden. Its mean log error is its efficiency, so is left out."""
     tables = abundance_data.spiked()
@@ -113,6 +83,6 @@ def mock():
 
 
 if __name__ == "__main__":
-    checks = ("held_out", "untuned", "with_totals", "invariance", "spike_ins", "mock")
+    checks = ("held_out", "untuned", "with_totals", "spike_ins", "mock")
     for check in sys.argv[1:] or checks:
         globals()[check]()

@@ -1,4 +1,4 @@
-"""Take each real data set from its files to a report by one command, and time the steps.
+"""Take each data set from its files to a report by one command, and time the steps.
 
     python benchmarks/commands.py [NAME ...] [--keep DIR] [-- OPTIONS]
 
@@ -18,7 +18,9 @@ from pathlib import Path
 
 from measure import data_folder
 
+SIMULATE = "paramedic simulate --effects 0.7 --seed 2"
 CASES = {
+    "simulated": "paramedic fit counts.csv qpcr.csv --samples samples.csv --formula '~ case'",
     "mb_paramedic_example": "paramedic fit counts.csv qpcr.csv",
     "mb_vandeputte2017_flow": "paramedic fit counts.csv --totals totals.csv "
     "--total-column cells_per_g_frozen --samples samples.csv "
@@ -38,31 +40,38 @@ CASES = {
     "--correlation \"~ T(Group, 'Pre')\" --donor Patient",
     "sc_tnbc_myeloid_gse266919 sets": "scdeco sets counts.csv.gz --cells cells.csv.gz "
     "--correlation \"~ T(Group, 'Pre')\" --donor Patient",
+    "sc_tnbc_myeloid_gse266919 correlations": "scdeco correlations counts.csv.gz "
+    "--cells cells.csv.gz --correlation \"~ T(Group, 'Pre')\" --donor Patient "
+    "--features C1QB,C1QC,A2M,AIF1,ANXA1",
     "mb_boshier2020_vaginal": "paramedic fit counts.csv.gz qpcr.csv --assays assay_map.csv",
 }
 OUTCOMES = {0: "done", 3: "NOT converged"}
 
 
-def run(name, out, options):
-    """Run one case and print its line. Return whether it wrote a report."""
-    program, *arguments = shlex.split(CASES[name])
+def call(line, out, options=(), folder=None):
+    program, *arguments = shlex.split(line)
     start = f"from {program}_pymc.presentation.cli import app; app()"
     command = [sys.executable, "-c", start, *arguments, "--out", out, "--overwrite"]
     command += options if arguments[0] == "fit" else []
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def run(name, out, options):
+    """Run one case and print its line. Return whether it wrote a report."""
+    if name == "simulated":
+        call(SIMULATE, folder := out.with_name("study")).check_returncode()
+    else:
+        folder = data_folder(name.split()[0])
     began = time.perf_counter()
-    done = subprocess.run(command, cwd=data_folder(name.split()[0]), capture_output=True, text=True)
+    done = call(CASES[name], out, options, folder)
     wall = time.perf_counter() - began
     if done.returncode not in OUTCOMES:
         print(f"{name}: FAILED\n{done.stderr}", flush=True)
         return False
     steps = {step: float(s) for step, s in re.findall(r"^(.+): ([\d.]+) s$", done.stderr, re.M)}
-    reading, writing, drawing = steps["Reading"], steps["Writing"], steps["Drawing the report"]
-    print(
-        f"{name}: {OUTCOMES[done.returncode]} in {wall:.1f} s; reading {reading:.2f} s and writing "
-        f"{writing:.2f} s are {(reading + writing) / wall:.1%}; drawing {drawing:.2f} s is "
-        f"{drawing / wall:.1%}",
-        flush=True,
-    )
+    steps["Importing and the rest"] = wall - sum(steps.values())
+    parts = "; ".join(f"{step.lower()} {seconds:.1f}" for step, seconds in steps.items())
+    print(f"{name}: {OUTCOMES[done.returncode]} in {wall:.1f} s: {parts}", flush=True)
     return (out / "report.html").exists()
 
 

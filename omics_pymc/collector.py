@@ -1,5 +1,6 @@
 """Keep Python's cycle collector from rescanning the libraries while graphs are rewritten."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,3 +20,8 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+def skip_last_collection() -> None:
+    """For a command, whose exit would otherwise take a second or two to free its graphs."""
+    atexit.register(gc.freeze)

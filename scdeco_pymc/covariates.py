@@ -34,11 +34,12 @@ def covariate_table(given: Covariates, design: Design, name: str) -> pd.DataFram
 
 
 def levels(design: Design, cells: pd.DataFrame, column: str) -> list[object] | None:
-    """The values of a covariate that is a factor or has only two. A number has None."""
+    """The values of a factor, its reference first, or of a number that has only two; else None."""
     values = cells[column].drop_duplicates()
     if names := design.factors.get(column):
         by_name = dict(zip(labels(values), values, strict=True))
-        return [by_name[name] for name in names if name in by_name]
+        ordered = sorted(names, key=lambda name: name != design.references.get(column))
+        return [by_name[name] for name in ordered if name in by_name]
     discrete = len(values) <= 2 or not pd.api.types.is_numeric_dtype(values)
     return sorted(values) if discrete else None
 

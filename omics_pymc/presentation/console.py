@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from omics_pymc.collector import collecting_seldom
+from omics_pymc.collector import collecting_seldom, skip_last_collection
 from omics_pymc.errors import InputError
 
 FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
@@ -37,7 +37,7 @@ def application(text: str) -> typer.Typer:
 
     @app.callback()
     def main(_: Annotated[bool, flag] = False) -> None:
-        pass
+        skip_last_collection()
 
     return app
 

@@ -1,6 +1,7 @@
 """``report.html``: one page that needs no network and runs no script."""
 
 import io
+import re
 import warnings
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
@@ -106,6 +107,15 @@ class Report:
         )
 
 
+def in_words(term: str, reference: str) -> str:
+    """Say where a change lies: ``diet[fat]`` is "where diet is fat and not lean"."""
+    if not reference:
+        return f"with {term}"
+    if (level := re.fullmatch(r"([^][:]+)\[([^][]+)\]", term)) and reference != "mean of levels":
+        return f"where {level[1]} is {level[2]} and not {reference}"
+    return f"in {term} against {reference}"
+
+
 def sampling_facts(fit: "Fit") -> dict[str, str]:
     """Describe how a fit was sampled, well enough to repeat it."""
     run = fit.run
@@ -114,6 +124,17 @@ def sampling_facts(fit: "Fit") -> dict[str, str]:
         f"{run.tune:,} tuning steps, in {run.sampling_seconds:,.1f} CPU seconds",
         "Seed": str(run.seed),
     }
+
+
+def poorly_mixed(fit: "Fit") -> list[str]:
+    """The variables that kept a fit from converging, if nothing else is wrong with its run."""
+    from omics_pymc.inference.diagnostics import MAX_R_HAT, MIN_ESS  # a screen needs no numba
+
+    if fit.converged or fit.run.divergences or not fit.run.tuned:
+        return []
+    table = fit.diagnostics()
+    well = (table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)
+    return list(dict.fromkeys(name.partition("[")[0] for name in table["parameter"][~well]))
 
 
 def diagnostics_section(diagnostics: pd.DataFrame) -> Section:

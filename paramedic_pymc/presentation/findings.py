@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from omics_pymc.arguments import DISCOVERY
+from omics_pymc.presentation.report import in_words
 from paramedic_pymc.plots.rows import by_abundance, by_certainty, short
 
 if TYPE_CHECKING:
@@ -35,12 +36,9 @@ def of_changes(
     units = dict(zip(design.terms, design.scale, strict=True)).get(term, 1.0)
     units = 1.0 if name == "contrast" or units == 1 else float(f"{units:.2g}")
     is_joint = "level" in first
-    if is_joint:
-        where = f"with {term}"
-    elif first["reference"]:
-        where = f"in {term} against {first['reference']}"
-    else:
-        where = f"with {term}" if units == 1 else f"as {term} rises by {units:g}"
+    where = in_words(term, "" if is_joint else first["reference"])
+    if units != 1 and not (is_joint or first["reference"]):
+        where = f"as {term} rises by {units:g}"
 
     count = f"{len(found):,}" if len(found) else "None"
     text = (

@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING
 
 from omics_pymc.errors import listing
-from omics_pymc.inference.diagnostics import MAX_R_HAT, MIN_ESS
+from omics_pymc.presentation.report import poorly_mixed
 
 if TYPE_CHECKING:
     from paramedic_pymc.fit import ParamedicFit
 
+_FEW_RESULTS = 3
 # A variable that is not here, such as an effect or a subclass's own, may touch anything.
 _TOUCHED_BY = {
     "efficiencies": (
@@ -33,23 +34,17 @@ _TOUCHED_BY = {
 
 
 def of_poor_mixing(fit: "ParamedicFit") -> str:
-    """A sentence to follow the verdict, or nothing if the effects themselves are in doubt."""
-    run = fit.run
-    if fit.converged or run.divergences or not run.tuned:
-        return ""
-    table = fit.diagnostics()
-    well = (table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)
-    poor = table.loc[~well, "parameter"].str.partition("[").get(0, default=())
+    """A sentence to follow the verdict, or nothing if the effects or most results are in doubt."""
     results = {name: result for result, names in _TOUCHED_BY.items() for name in names}
     for group in fit.builder.study.design.groups:
         own = (str(name) for name in fit.idata["posterior"] if str(name).startswith(group.key))
         results |= dict.fromkeys(own, f"how taxa vary between the levels of {group.factor}")
-    if not (names := list(dict.fromkeys(poor))) or not set(names) <= set(results):
+    if not (names := poorly_mixed(fit)) or not set(names) <= set(results):
         return ""
-    touched = "; ".join(dict.fromkeys(results[name] for name in names))
-    text = (
-        f" Only {listing(names)} mixed badly. That touches each sample's estimates, and: {touched}."
-    )
+    if len(touched := dict.fromkeys(results[name] for name in names)) > _FEW_RESULTS:
+        return ""
+    text = f" Only {listing(names)} mixed badly. That touches each sample's estimates, and: "
+    text += f"{'; '.join(touched)}."
     if len(fit.builder.study.design.terms) > 1:
         text += " The coefficients of the formula mixed well."
     return text

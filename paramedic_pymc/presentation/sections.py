@@ -135,9 +135,11 @@ def of_amounts(fit: "ParamedicFit", tables: Tables, prob: float, lead: Lead) -> 
         yield Section(
             "Efficiencies",
             "How readily each taxon is sequenced, compared with a typical one. Where nothing "
-            "measures a taxon, its efficiency is only the prior, which widens its intervals.",
+            "measures a taxon, its efficiency is only the prior, which widens its intervals."
+            + " Here that is so for every taxon."
+            * (not informed),
             [plot] if informed else [],
-            table.sort_values("prior_only", kind="stable"),
+            table.sort_values("prior_only", kind="stable") if informed else None,
             "efficiencies.csv",
         )
     if "discordant" in tables:

@@ -26,9 +26,9 @@ class HeldOut(pd.DataFrame):
         """Score each assay, then all together, in natural logs.
 
         Only values that were detected and have reads count, and for the naive estimate only
-        those where it exists. The interval
-        score (Gneiting and Raftery 2007) is the interval's width plus a penalty for each miss,
-        so lower is better. A prediction of no copies counts as half the assay's smallest value.
+        those where it exists. The interval score (Gneiting and Raftery 2007) is the interval's
+        width plus a penalty for each miss, so lower is better. A prediction of no copies counts as
+        half the assay's smallest value.
 
         Returns
         -------

@@ -81,7 +81,9 @@ def curves(
     return ax
 
 
-def matrix(rho: pd.DataFrame, name: str = "", ax: "Axes | None" = None) -> "Axes":
+def matrix(
+    rho: pd.DataFrame, name: str = "", like: pd.DataFrame | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Plot a matrix of correlations among its first 60 features, clustered.
 
     Parameters
@@ -90,6 +92,8 @@ def matrix(rho: pd.DataFrame, name: str = "", ax: "Axes | None" = None) -> "Axes
         One of `correlation_matrices`.
     name : str
         The plot's title.
+    like : DataFrame, optional
+        Another matrix to cluster by, so that several groups' plots share one order.
     ax : Axes, optional
 
     Returns
@@ -97,7 +101,8 @@ def matrix(rho: pd.DataFrame, name: str = "", ax: "Axes | None" = None) -> "Axes
     Axes
     """
     shown, ax = rho.iloc[:_MOST_FEATURES, :_MOST_FEATURES], axes(ax, (7, 6))
-    clustered_image(ax, shown.to_numpy(), shown.index, 1.0, "rho")
+    pattern = (rho if like is None else like).reindex_like(shown).to_numpy()
+    clustered_image(ax, shown.to_numpy(), shown.index, 1.0, "rho", pattern)
     cut = f" ({len(shown)} of {len(rho):,} features)" * (len(shown) < len(rho))
     title(ax, plain(name) + cut, pd.DataFrame())
     return ax

@@ -182,7 +182,8 @@ def heat_map(
     estimate[i, j] = estimate[j, i] = rows["estimate"]
     q[i, j] = q[j, i] = rows["q_value"]
     ax = axes(ax, (7, 6))
-    order = clustered_image(ax, estimate, shown, rows["estimate"].abs().max(), "Estimate (tau)")
+    reach = rows["estimate"].abs().max()
+    order = clustered_image(ax, estimate, shown, reach, "Estimate (tau)", estimate)
     ax.plot(
         *np.nonzero(q[np.ix_(order, order)] <= fdr),
         "o",
@@ -197,12 +198,12 @@ def heat_map(
 
 
 def clustered_image(
-    ax: "Axes", values: np.ndarray, names: pd.Index, reach: float, scale: str
+    ax: "Axes", values: np.ndarray, names: pd.Index, reach: float, scale: str, like: np.ndarray
 ) -> np.ndarray:
-    """Draw a symmetric matrix with like rows together, and return their order."""
+    """Draw a symmetric matrix with similar rows of `like` together, and return their order."""
     from matplotlib import colormaps
 
-    order = hierarchy.leaves_list(hierarchy.linkage(pdist(np.nan_to_num(values)), "average"))
+    order = hierarchy.leaves_list(hierarchy.linkage(pdist(np.nan_to_num(like)), "average"))
     colours = colormaps["RdBu_r"].with_extremes(bad="#BBBBBB")
     image = ax.imshow(
         values[np.ix_(order, order)], colours, vmin=-reach, vmax=reach, interpolation="none"

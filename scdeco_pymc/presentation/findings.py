@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from omics_pymc.inference.diagnostics import MAX_R_HAT, MIN_ESS
+from omics_pymc.presentation.report import in_words, poorly_mixed
 from scdeco_pymc.covariates import grid, levels
 from scdeco_pymc.marginals.expression import PoissonMixture
 from scdeco_pymc.plots.fits import short
@@ -49,18 +49,15 @@ def of_fit(fit: "CopulaFit", prob: float) -> tuple[str, str | None]:
 
 def of_poor_mixing(fit: "CopulaFit") -> str:
     """Which results are touched, when only the margins' parameters have mixed badly."""
-    table = fit.diagnostics()
-    poor = table.loc[~((table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)), "parameter"]
-    if fit.converged or poor.empty or poor.str.startswith("tau").any() or fit.run.divergences:
-        return ""
+    poor = pd.Series(poorly_mixed(fit), dtype="str")
     margins = fit.builder.margins
     names = {m.feature: (m.alpha, *(p.name for p in m.predictors.values())) for m in margins}
     touched = " and ".join(name for name, own in names.items() if poor.str.startswith(own).any())
-    if not touched:
+    if not touched or poor.str.startswith("tau").any():
         return ""
     return (
-        f" The correlation's own parameters mixed well. What did not touches the mean, spread or "
-        f"dropout of {touched}, and reaches rho only through that."
+        f" The correlation's own parameters mixed well. Those that did not set the mean, spread or "
+        f"dropout of {touched}, and reach rho only through that."
     )
 
 
@@ -124,8 +121,7 @@ def _surest(found: pd.DataFrame) -> str:
     place = "".join(f" in {row[column]}" for column in level_column(found))
     if pd.isna(row["rho_reference"]):
         return f"The surest is {name}{place}, with a rho of {row['rho']:.2f}."
-    against = f" against {row['reference']}" if row["reference"] else ""
     return (
         f"The surest is {name}{place}, whose rho goes from {row['rho_reference']:.2f} to "
-        f"{row['rho_level']:.2f} with {row['term']}{against}."
+        f"{row['rho_level']:.2f} {in_words(row['term'], row['reference'])}."
     )

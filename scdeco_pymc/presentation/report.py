@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from omics_pymc.errors import listing
+from omics_pymc.io.tables import labels
 from omics_pymc.presentation.plotting import forest_size
 from omics_pymc.presentation.report import (
     MOST_PLOTS,
@@ -124,7 +125,10 @@ def of_screen(
     ]
     if "donors" in tables:
         text = "Each donor's own rho for the surest pairs, with the error of sampling its cells."
-        figures = [Plot(partial(plots.curves, tables["donors"]), "The surest pair in each donor")]
+        donors, references = tables["donors"], set(results["reference"])
+        later = ~labels(donors[setting_columns(donors)[-1]]).isin(references)
+        draw = partial(plots.curves, donors.iloc[later.argsort(kind="stable")])
+        figures = [Plot(draw, "The surest pair in each donor")]
         sections.append(Section("Donors", text, figures, tables["donors"], "donors.csv"))
     if "refits" in tables:
         text = (
@@ -185,14 +189,13 @@ def of_correlations(table: pd.DataFrame) -> Report:
     known, picture, figures = table.dropna(subset="rho"), None, []
     if len(known):
         picture = Plot(partial(plots.curves, known), "The correlations that differ most")
-        if len(matrices := correlation_matrices(table)) <= MOST_PLOTS and len(table) > len(
-            matrices
-        ):
+        matrices = correlation_matrices(table)
+        if len(matrices) <= MOST_PLOTS and len(table) > len(matrices):
+            first = next(iter(matrices.values()))
             for key, matrix in matrices.items():
                 name = ", ".join(map(str, key if isinstance(key, tuple) else [key]))
-                figures.append(
-                    Plot(partial(plots.matrix, matrix, name), f"Matrix of {name}", (7, 6))
-                )
+                draw = partial(plots.matrix, matrix, name, first)
+                figures.append(Plot(draw, f"Matrix of {name}", (7, 6)))
     where = ", ".join(setting_columns(table)) or "all cells"
     sections = [
         Section(
@@ -220,7 +223,9 @@ def of_correlations(table: pd.DataFrame) -> Report:
 
 
 def _surest(results: pd.DataFrame) -> pd.DataFrame:
-    return results.sort_values("p_value", kind="stable")
+    """The columns that tell most come early, as the last ones are out of sight."""
+    late = ["estimate", "se", "rho", "status"]
+    return results.sort_values("p_value", kind="stable")[[*results.columns.drop(late), *late]]
 
 
 def _size(rows: pd.DataFrame) -> tuple[float, float]:

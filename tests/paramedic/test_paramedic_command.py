@@ -323,8 +323,9 @@ def test_the_finding_says_which_taxa_changed_and_by_how_much(fit):
         "load_effects": effects_of("diet[b]", "a", [("", 0.8, 0.5, 1.5, 1)]),
     }
     assert findings.of_changes(fit, tables, *findings.leading(tables), 0.9) == (
-        "3 of 4 taxa changed in diet[b] against a, at a false discovery rate of 5%: 1 rose and 1 "
-        "fell, and 1 changed in abundance or presence with no clear net change. In detail: b, "
+        "3 of 4 taxa changed where diet is b and not a, at a false discovery rate of 5%: 1 rose "
+        "and 1 fell, and 1 changed in abundance or presence with no clear net change. "
+        "In detail: b, "
         "10-fold lower (90% interval 2.0 to 20); a, 4.0-fold higher; c, 1.1-fold higher. The total "
         "load did not clearly change (2.0-fold lower to 1.5-fold higher). "
         "Other changes: 0 with age."
@@ -340,6 +341,7 @@ def test_the_finding_says_which_taxa_changed_and_by_how_much(fit):
         (["sigma_e", "e[taxon_3]"], "efficiencies"),
         (["level[s01]"], "totals and load effects"),
         (["sigma_e", "beta_1[taxon_3, case]"], None),
+        (["sigma_e", "level[s01]", "Sigma[taxon_3]", "richness[s01]"], None),
         (["a_subclass_s_own"], None),
         ([], None),
     ],

@@ -317,6 +317,18 @@ def test_changes_rankings_curves_and_matrices_are_drawn_from_their_tables(
     ax = plots.matrix(matrix, ax=new_axes())
     order = [tick.get_text() for tick in ax.get_xticklabels()]
     assert_allclose(ax.images[0].get_array(), matrix.loc[order, order])
+    turned = matrix.iloc[[2, 0, 1], [2, 0, 1]].set_axis(matrix.index).set_axis(matrix.index, axis=1)
+    ax = plots.matrix(turned, like=matrix, ax=new_axes())
+    assert_allclose(ax.images[0].get_array(), turned.loc[order, order])
+
+
+def test_a_finding_starts_from_the_reference_level():
+    cells = pd.DataFrame({"Group": ["Pre", "Post"] * 20})
+    formula = "~ T(Group, 'Pre')"
+    data = simulate("GA", cells, correlation=formula, random_seed=1)
+    fit = mock_fit(CopulaModel(data, ("y1", "y2"), "GA", correlation=formula))
+    fit.idata["posterior"]["tau"].values[..., 1] += 1
+    assert re.search("at Group = Pre and .* at Group = Post: a rise", findings.of_fit(fit, 0.9)[0])
 
 
 def test_poor_mixing_of_a_margin_alone_is_said_to_be_so(fit):
