@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/abundance_speed.py [published | example | vaginal | options | whole] ...
 
-``whole``, the 1,320 vaginal samples, takes many minutes and runs only when named.
+``whole``, the 1,320 vaginal samples, takes a few minutes and runs only when named.
 """
 
 import sys
@@ -20,11 +20,9 @@ from paramedic_pymc import ParamedicModel, Priors, simulate
 DEFAULT = {"random_seed": 1, "progressbar": False}
 
 
-def timed(label, tables, sampler=None, summarise=False, **options):
+def timed(label, tables, sampler=None, **options):
     with measure() as usage:
         fit = ParamedicModel(**tables, **options).fit(sampler, **DEFAULT)
-        if summarise:
-            fit.concentrations()
     report(label, fit, usage)
     return fit
 
@@ -64,49 +62,40 @@ def published():
 
 
 def example():
-    tables = abundance_data.example()
-    timed("433 taxa, Poisson, no absence", tables, qpcr_model="poisson", presence=False)
-    timed("433 taxa, robust, no absence", tables, presence=False)
-    timed("433 taxa, robust", tables)
+    timed("433 taxa", abundance_data.example())
 
 
 def vaginal():
-    tables = abundance_data.vaginal(n_others=92)
-    timed("60 vaginal samples, 100 taxa, robust", tables)
-    timed("the same, Poisson", tables | {"qpcr": tables["qpcr"].round()}, qpcr_model="poisson")
+    timed("60 vaginal samples, 100 taxa", abundance_data.vaginal(n_others=92))
 
 
 def options():
-    """Other options, two of them beside NUTS, and each result, on simulated tables."""
+    """Other options, and each result, on simulated tables."""
     overdispersed = {"qpcr_model": "negative_binomial"}
-    for label, simulated, chosen, samplers in (
-        ("negative binomial", overdispersed, overdispersed, ["nuts"]),
-        ("two batches", {"n_batches": 2}, {"batch": "batch"}, ["nuts"]),
-        ("two batches and totals", {"n_batches": 2}, {"batch": "batch"}, []),
-        ("covariate", {"effects": 0.5}, {"formula": "~ case"}, []),
-        ("robust", {}, {}, []),
+    for label, simulated, chosen in (
+        ("negative binomial", overdispersed, overdispersed),
+        ("two batches and totals", {"n_batches": 2}, {"batch": "batch"}),
+        ("covariate", {"effects": 0.5}, {"formula": "~ case"}),
     ):
         data = simulate(40, 60, 6, load_sd=1, random_seed=5, **{"qpcr_model": "robust"} | simulated)
         tables = {"counts": data.counts, "qpcr": data.qpcr, "samples": data.samples}
         tables |= {"totals": data.totals} if "totals" in label else {}
-        for sampler in (*samplers, "metropolis"):
-            fit = timed(f"40 x 60, {label}", tables, sampler, **chosen)
-    for name in (
-        "concentrations",
-        "totals",
-        "qpcr_intervals",
-        "efficiencies",
-        "diagnostics",
-        "predict",
-    ):
+        fit = timed(f"40 x 60, {label}", tables, **chosen)
+    results = "concentrations", "effects", "qpcr_intervals", "diagnostics", "predict"
+    for name in results:
         with measure() as usage:
-            getattr(fit, name)(*([data.counts, None, data.qpcr] if name == "predict" else []))
+            getattr(fit, name)(
+                *([data.counts, data.samples, data.qpcr] if name == "predict" else [])
+            )
         print(f"  {name}: {usage}", flush=True)
 
 
 def whole():
     tables = abundance_data.vaginal(every=1, n_others=None)
-    timed("1,320 x 365, with concentrations()", tables, summarise=True)
+    fit = timed("1,320 x 365", tables)
+    with measure() as usage:
+        fit.concentrations()
+    print(f"  concentrations: {usage}")
 
 
 if __name__ == "__main__":

@@ -4,16 +4,22 @@ One sample with few reads is small enough for plain Monte Carlo: draw every late
 its prior, and weigh it by the multinomial and qPCR densities.
 """
 
+import math
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from scipy import special, stats
 
 from omics_pymc.inference.draws import OverDraws
-from paramedic_pymc import NegativeBinomialQpcr, ParamedicModel, PoissonQpcr, RobustQpcr
+from omics_pymc.inference.layout import Layout
+from paramedic_pymc import NegativeBinomialQpcr, ParamedicModel, PoissonQpcr, RobustQpcr, simulate
 from paramedic_pymc.data.arrangement import Arrangement
+from paramedic_pymc.qpcr.counts import _log_binomial
 from paramedic_pymc.results.fitted import Fitted
 from paramedic_pymc.results.recovery import Recovery
 
@@ -201,3 +207,21 @@ def test_the_literal_graph_is_the_published_likelihood():
         + stats.norm.logpdf(log_mu, named["beta_0"] + free["level"], np.sqrt(named["Sigma"])).sum()
     )
     assert logp(point) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("copies", [3, 10**7 - 1, 10**7, 10**15])
+def test_the_negative_binomials_coefficient_is_exact_at_any_size(copies):
+    sizes = [1, 2, 30, 5000]
+    found = _log_binomial(np.full(4, float(copies)), pt.as_tensor(np.array(sizes, float)))
+    exact = [math.log(math.comb(copies + size - 1, size - 1)) for size in sizes]
+    np.testing.assert_allclose(found.eval(mode="FAST_COMPILE"), exact, rtol=1e-10, atol=1e-7)
+
+
+def test_a_vast_size_of_negative_binomial_qpcr_is_improbable():
+    data = simulate(6, 4, 2, beta_0_mean=18, random_seed=1)
+    builder = ParamedicModel(data.counts, data.qpcr, qpcr_model="negative_binomial")
+    model = builder.build()
+    layout = Layout.of(model, builder.start(model))
+    logp, point = model.compile_logp(mode="FAST_COMPILE"), layout.split(layout.start)
+    heights = [logp(point | {"phi_log__": np.full(6, x)}) for x in (10.0, 20.0, 50.0, 250.0)]
+    assert all(later < earlier or not np.isfinite(later) for earlier, later in pairwise(heights))
