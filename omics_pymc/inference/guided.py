@@ -114,7 +114,7 @@ class GuidedChains(Chains):
     ) -> None:
         self._likelihood = CutLikelihood(model, layout, effects)
         began, rng = time.process_time(), np.random.default_rng([settings.seed, 1])
-        self._quadratic = Quadratic(self._likelihood)
+        self._quadratic = Quadratic(self._likelihood, settings.cores)
         self.seconds, self.adequate = time.process_time() - began, self._quadratic.finite
         if not self.adequate:
             return

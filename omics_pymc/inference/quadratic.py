@@ -1,6 +1,7 @@
 """A hierarchical model's log-likelihood as a function of its effects, and a quadratic near it."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,8 @@ class Quadratic:
     It starts near the likelihood's mode, which the curvature at the start helps to find.
     """
 
-    def __init__(self, likelihood: CutLikelihood) -> None:
+    def __init__(self, likelihood: CutLikelihood, cores: int) -> None:
+        self._cores = cores
         self._function, start, ridge = likelihood.with_gradient, likelihood.start, likelihood.ridge
         self._centre, self._slope = np.empty((2, len(start)))
         self._curvature = np.empty((len(start), len(start)))
@@ -120,9 +122,11 @@ class Quadratic:
     def expand_among(self, points: np.ndarray) -> None:
         """Take the likelihood's curvature at the points' mean, and its average slope over them."""
         self._centre[:] = centre = points.mean(axis=0)
-        self._slope[:] = np.mean([self._function(point)[1:] for point in points], axis=0)
-        steps, here = _STEP * np.eye(len(centre)), self._function(centre)
-        changes = np.array([(here - self._function(centre + h))[1:] for h in steps])
+        nearby = centre + _STEP * np.eye(len(centre))
+        with ThreadPoolExecutor(self._cores) as pool:
+            slopes = np.array([*pool.map(self._function, [centre, *nearby, *points])])[:, 1:]
+        self._slope[:] = slopes[-len(points) :].mean(axis=0)
+        changes = slopes[0] - slopes[1 : -len(points)]
         self._curvature[:] = (changes + changes.T) / (2 * _STEP)
         if self.finite:
             bends, axes = np.linalg.eigh(self._curvature)
