@@ -115,7 +115,7 @@ def _of_any_size(family: Any, mu: TensorVariable, *others: TensorVariable) -> Te
 
 
 def _log_binomial(copies: np.ndarray, phi: TensorVariable) -> TensorVariable:
-    """``log C(copies + phi - 1, copies)``, by Stirling's formula where the log gammas would cancel."""
+    """``log C(copies + phi - 1, copies)``, by Stirling where the log gammas would cancel."""
     large = np.maximum(copies, 1e7)
     stirling = (large + 0.5) * pt.log1p((phi - 1) / (large + 1))
     stirling += (phi - 1) * (pt.log(large + phi) - 1)
