@@ -90,11 +90,11 @@ class Compiled:
             view = x[slot.span].reshape(slot.shape) if slot.shape else x[slot.offset]
             views[value] = value.type.filter_variable(view.astype(value.dtype))
         output = graph_replace(output, views, strict=False)
-        self._function, self._data = to_numba(x, output, model.check_bounds)
+        self.function, self._data = to_numba(x, output, model.check_bounds)
         self(layout.start)  # numba compiles on the first call
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self._function(x, *self._data)[0]
+        return self.function(x, *self._data)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, self._source  # another process gets the code from the cache

@@ -104,9 +104,9 @@ def log_assayed(
         n,
     )
     logp, state = qpcr_model.integrate(cells, measurements.tiled(len(priors)), community.parameters)
-    terms = [logp[k * n : (k + 1) * n] + weight for k, weight in enumerate(weights)]
-    total = reduce(log_sum, terms)
-    chance = pt.exp(pt.stack(terms) - total)
+    terms = logp.reshape((len(priors), n)) + pt.stack(weights)
+    total = reduce(log_sum, (terms[k] for k in range(len(priors))))
+    chance = pt.exp(terms - total)
     discordant = chance[1] if share else pt.zeros(n)
     if share and presence is not None:
         discordant += chance[2] * pt.exp(disagree - if_absent)
